@@ -17,6 +17,9 @@ const (
 	// that the cloud has not been seen to enforce. Many accounts have raised
 	// limits; the others pay with at most this many refusals.
 	overdraft = 4
+	// The first scouts of each flood go one at a time, so that an account with
+	// the published limits pays with one. A flood ends after floodLull.
+	scouts, floodLull = 3, time.Second
 	// memory is how long one refusal keeps us within the limit.
 	memory = 30 * time.Minute
 	// headroom leaves room for the two sides' clocks to disagree.
@@ -45,10 +48,14 @@ type bucket struct {
 	limit     Limit
 	tokens    *rate.Limiter
 	overdraft work.Semaphore
+	scout     work.Semaphore
 
 	mu            sync.Mutex
 	enforcedUntil time.Time
 	pausedUntil   time.Time
+	// overdrawn counts the calls beyond the limit that the cloud took in this flood.
+	overdrawn   int
+	overdrawnAt time.Time
 }
 
 func newBucket(limit Limit) *bucket {
@@ -56,6 +63,7 @@ func newBucket(limit Limit) *bucket {
 		limit:     limit,
 		tokens:    rate.NewLimiter(rate.Limit(limit.PerSecond*headroom), max(limit.Burst, 1)),
 		overdraft: make(work.Semaphore, overdraft),
+		scout:     make(work.Semaphore, 1),
 	}
 }
 
@@ -71,6 +79,40 @@ func (b *bucket) pause() time.Duration {
 	return time.Until(b.pausedUntil)
 }
 
+// overdraw waits for a place beyond the limit.
+func (b *bucket) overdraw(ctx context.Context) (release func(), err error) {
+	if err := b.overdraft.Acquire(ctx); err != nil {
+		return nil, err
+	}
+	if b.scouted() {
+		return b.overdraft.Release, nil
+	}
+	if err := b.scout.Acquire(ctx); err != nil {
+		b.overdraft.Release()
+		return nil, err
+	}
+	return func() {
+		b.scout.Release()
+		b.overdraft.Release()
+	}, nil
+}
+
+func (b *bucket) scouted() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if time.Since(b.overdrawnAt) > floodLull {
+		b.overdrawn = 0
+	}
+	return b.overdrawn >= scouts
+}
+
+func (b *bucket) overdrew() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.overdrawn++
+	b.overdrawnAt = time.Now()
+}
+
 // buckets are those that one call draws on, narrowest first.
 type buckets []*bucket
 
@@ -80,19 +122,21 @@ func (bs buckets) admit(ctx context.Context) (finish func(error), err error) {
 		if bs.takeTokens() {
 			return func(error) {}, ctx.Err()
 		}
-		overdraft := bs[0].overdraft
-		if err := overdraft.Acquire(ctx); err != nil {
+		release, err := bs[0].overdraw(ctx)
+		if err != nil {
 			return nil, err
 		}
 		if !slices.ContainsFunc(bs, (*bucket).enforced) {
 			return func(err error) {
 				if fault.Is(err, fault.Throttled) {
 					bs.throttled(0) // Before the next in line can go.
+				} else {
+					bs[0].overdrew()
 				}
-				overdraft.Release()
+				release()
 			}, nil
 		}
-		overdraft.Release()
+		release()
 	}
 	for _, b := range bs {
 		if err := work.Sleep(ctx, b.tokens.Reserve().Delay()); err != nil {

@@ -41,10 +41,10 @@ func flood(t *testing.T, call Call, bucket *rate.Limiter) (took time.Duration, r
 	return time.Since(begin), refusals.Load()
 }
 
-func TestAnEnforcedLimitIsKeptAfterAFewRefusals(t *testing.T) {
+func TestAnEnforcedLimitIsKeptAfterOneRefusal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		took, refused := flood(t, write, rate.NewLimiter(4, 20))
-		if floor := 120 * time.Second; refused > overdraft || took > floor*11/10 {
+		if floor := 120 * time.Second; refused != 1 || took > floor*11/10 {
 			t.Errorf("%d refusals in %s; the floor is %s", refused, took, floor)
 		}
 	})
