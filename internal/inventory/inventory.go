@@ -150,6 +150,7 @@ func (inv *Inventory) nodeChanged(old, node *v1.Node) {
 		inv.fleet.notify(node.Name)
 	}
 	if read {
+		inv.damper.Note()
 		inv.queue.Add(passKey)
 	} else if polled {
 		inv.queue.AddAfter(passKey, inv.options.Poll)

@@ -171,3 +171,54 @@ func TestPollGivesUpAsNotReady(t *testing.T) {
 		}
 	})
 }
+
+// dampen sends events a step apart, and returns the runs and how long the last came after them.
+func dampen(t *testing.T, d *Damper, events int, step time.Duration) (runs int, lag time.Duration) {
+	pending, done := make(chan struct{}, 1), make(chan struct{})
+	var ranAt, sentAt time.Time
+	go func() {
+		defer close(done)
+		for range pending {
+			_ = d.Wait(t.Context())
+			select {
+			case <-pending: // This run serves it too.
+			default:
+			}
+			runs, ranAt = runs+1, time.Now()
+		}
+	}()
+	for range events {
+		time.Sleep(step)
+		d.Note()
+		sentAt = time.Now()
+		select {
+		case pending <- struct{}{}:
+		default:
+		}
+	}
+	close(pending)
+	<-done
+	return runs, ranAt.Sub(sentAt)
+}
+
+func TestDamperEndsAGapWhenTheEventsStop(t *testing.T) {
+	costly := func() time.Duration { return 30 * time.Second }
+	for name, tc := range map[string]struct {
+		atLeast      func() time.Duration
+		events, runs int
+		step, lag    time.Duration
+	}{
+		"a flood":                   {nil, 5000, 25, 7 * time.Millisecond, 100 * time.Millisecond},
+		"a stream":                  {nil, 100, 35, 900 * time.Millisecond, 1350 * time.Millisecond},
+		"a slow stream, at a price": {costly, 50, 7, 2200 * time.Millisecond, 3300 * time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				runs, lag := dampen(t, &Damper{Longest: 4 * time.Second, AtLeast: tc.atLeast}, tc.events, tc.step)
+				if runs > tc.runs || lag > tc.lag {
+					t.Errorf("%d runs, the last %s late; want at most %d and %s", runs, lag, tc.runs, tc.lag)
+				}
+			})
+		})
+	}
+}
