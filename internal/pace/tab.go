@@ -35,6 +35,13 @@ func charge(ctx context.Context, bs buckets) {
 	}
 }
 
+// Clear forgets what was spent.
+func (t *Tab) Clear() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	clear(t.spent)
+}
+
 // Cost is how long the hardest-hit limit takes to refill what was spent.
 func (t *Tab) Cost() time.Duration { return t.cost(func(*bucket) bool { return true }) }
 

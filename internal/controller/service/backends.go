@@ -13,39 +13,18 @@ import (
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/inventory"
 	"github.com/hawser/hawser/internal/kube"
-	"github.com/hawser/hawser/internal/pace"
 	"github.com/hawser/hawser/internal/plan"
 )
 
 const autoscalerTaint = "ToBeDeletedByClusterAutoscaler"
 
-// roster is the backends at one moment. Only its tab is ever modified.
+// roster is the backends at one moment. It is never modified.
 type roster struct {
 	*cloud.Backends
 	// epoch grows when the cloud may have dropped a member by itself, as it
 	// does when a VM is recreated. What was last seen is then no guide.
-	epoch int
-	// changedAt is when the Nodes first differed from the roster before.
-	changedAt time.Time
-	notices   []plan.Notice
-	// tab has the calls that were made to follow it since madeAt.
-	tab    pace.Tab
-	madeAt time.Time
-}
-
-const (
-	// While Nodes keep changing in an account that is throttled, batches are
-	// churnRest times their cost apart, up to longestRest. That leaves room for
-	// new Services and for the account's other users.
-	churnRest   = 3
-	longestRest = 30 * time.Second
-	// shortestRest lets a batch's first calls go out, or it would seem to cost nothing.
-	shortestRest = 100 * time.Millisecond
-)
-
-// rest returns how much longer the next roster should wait.
-func (r *roster) rest() time.Duration {
-	return min(max(churnRest*r.tab.EnforcedCost(), shortestRest), longestRest) - time.Since(r.madeAt)
+	epoch   int
+	notices []plan.Notice
 }
 
 // Absence returns why a Node is not a backend, or "" if it is one.

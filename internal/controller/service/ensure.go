@@ -178,13 +178,13 @@ func (j *job) finish(ctx context.Context, p *cloud.Proposal, applier *plan.Appli
 // followNodes is the cheap way after a Node change. Anything amiss falls back
 // on a fresh reading.
 func (j *job) followNodes(ctx context.Context) {
-	ctx, start := pace.WithTab(ctx, &j.nodes.tab), time.Now()
+	ctx, start := pace.WithTab(ctx, &j.following), time.Now()
 	if j.follow == nil || j.memory.roster.epoch != j.nodes.epoch || !j.followFromMemory(ctx) {
 		j.attempt(ctx, mode{quiet: true})
 	}
 	metrics.LoadBalancerSyncs.WithLabelValues().Inc()
 	metrics.UpdateHostsSeconds.WithLabelValues().Observe(time.Since(start).Seconds())
-	metrics.NodeSyncSeconds.WithLabelValues().Observe(time.Since(j.nodes.changedAt).Seconds())
+	metrics.NodeSyncSeconds.WithLabelValues().Observe(time.Since(j.wave.Load().changedAt).Seconds())
 	if j.failures > 0 {
 		metrics.NodeSyncErrors.WithLabelValues().Inc()
 	}
@@ -209,7 +209,7 @@ func (j *job) followFromMemory(ctx context.Context) (ok bool) {
 		j.memory.notices = append(slices.DeleteFunc(slices.Clone(j.memory.notices), older), notice)
 	}
 	if len(applier.Done) > 0 {
-		metrics.ConvergeSeconds.WithLabelValues(j.Name, "service").Observe(time.Since(j.nodes.changedAt).Seconds())
+		metrics.ConvergeSeconds.WithLabelValues(j.Name, "service").Observe(time.Since(j.wave.Load().changedAt).Seconds())
 		j.Events.Normal(j.svc, "UpdatedLoadBalancer", "Updated load balancer with new hosts: "+summary(applier.Done))
 	}
 	return true

@@ -38,7 +38,7 @@ func (c *balancer) patrol(ctx context.Context) {
 		wait := time.Until(last.Add(c.DriftPeriod / time.Duration(max(services, 1))))
 		// Checks yield to Node changes that are short of rate limit, but not for ever.
 		if !c.DriftPinned && time.Since(readAt) < 2*c.DriftPeriod {
-			wait = max(wait, c.roster.Load().rest())
+			wait = max(wait, time.Until(c.wave.Load().at.Add(c.rest())))
 		}
 		switch {
 		case services > 0 && readAt.IsZero():

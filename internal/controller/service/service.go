@@ -4,6 +4,8 @@ package service
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/controller"
 	"github.com/hawser/hawser/internal/metrics"
+	"github.com/hawser/hawser/internal/pace"
 	"github.com/hawser/hawser/internal/work"
 )
 
@@ -39,11 +42,18 @@ type balancer struct {
 	controller.Env
 	started time.Time
 	queue   *work.Queue
-	// roster is replaced by one job, which alone uses damper and history.
-	roster  atomic.Pointer[roster]
+	wave    atomic.Pointer[wave]
 	damper  work.Damper
-	history history
-	// nodesChangedAt is when the first change that the roster lacks was seen.
+	// following has the calls made for Node changes since the last wave. Those
+	// that earlier waves still owed count too, or a backlog would seem free.
+	following pace.Tab
+
+	// enlisting is held to replace roster, and guards history.
+	enlisting   sync.Mutex
+	roster      atomic.Pointer[roster]
+	history     history
+	rosterStale atomic.Bool
+	// nodesChangedAt is when the first change that the last wave lacks was seen.
 	nodesChangedAt atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
@@ -67,6 +77,7 @@ func run(ctx context.Context, env controller.Env) {
 		Env: env, started: time.Now(), damper: work.Damper{Longest: 5 * time.Second}, history: history{},
 		entries: map[string]*entry{}, failing: map[string]bool{},
 	}
+	c.damper.AtLeast = c.rest
 	c.queue = work.NewQueue("service", env.ServiceWorkers, c.sync)
 	nodes := work.NewQueue("node", 1, c.followNodes)
 	c.setFailing("", false)
@@ -77,9 +88,9 @@ func run(ctx context.Context, env controller.Env) {
 	// Nothing is removed until every Node and every Service is known. These
 	// fail only when ctx ends, and the queues must still be run to stop them.
 	_ = env.Inventory.Await(ctx)
-	c.enlist()
+	c.wave.Store(&wave{roster: c.takeRoster(), changedAt: time.Now()})
 	env.Inventory.Subscribe(ctx, func(string) {
-		c.nodesChangedAt.CompareAndSwap(nil, new(time.Now()))
+		c.nodeChanged()
 		nodes.Add("nodes")
 	})
 	_ = env.View.Services.Watch(ctx, c.serviceChanged)
@@ -118,43 +129,10 @@ func (c *balancer) serviceChanged(old, svc *v1.Service) {
 	c.queue.Add(key)
 }
 
-// followNodes wakes every Service once a burst of Node changes allows.
-func (c *balancer) followNodes(ctx context.Context, _ string) error {
-	if c.roster.Load().same(enlist(c.Inventory.All(), c.Cloud.Nodes)) {
-		c.nodesChangedAt.Store(nil)
-		// Changes that do not matter come in floods too, and each look is a walk over all Nodes.
-		return work.Sleep(ctx, time.Duration(len(c.roster.Load().Nodes))*100*time.Microsecond)
-	}
-	// The cost grows for as long as the last roster's calls are going out.
-	for last := c.roster.Load(); last.rest() > 0 && ctx.Err() == nil; {
-		_ = work.Sleep(ctx, last.rest())
-	}
-	if err := c.damper.Wait(ctx); err != nil {
-		return err
-	}
-	c.enlist()
+func (c *balancer) keys() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for key := range c.entries {
-		c.queue.Add(key)
-	}
-	return nil
-}
-
-func (c *balancer) enlist() {
-	changedAt := c.nodesChangedAt.Swap(nil)
-	next := enlist(c.Inventory.All(), c.Cloud.Nodes)
-	next.Version, next.changedAt, next.madeAt = 1, time.Now(), time.Now()
-	if changedAt != nil {
-		next.changedAt = *changedAt
-	}
-	if last := c.roster.Load(); last != nil {
-		next.Version, next.epoch = last.Version+1, last.epoch
-	}
-	if c.history.reborn(next) {
-		next.epoch++
-	}
-	c.roster.Store(next)
+	return slices.Collect(maps.Keys(c.entries))
 }
 
 func (c *balancer) setFailing(key string, failing bool) {

@@ -123,6 +123,10 @@ func (c *balancer) forget(key string, e *entry, vanished bool) {
 
 func (j *job) run(ctx context.Context, check *check) {
 	edited := j.tried == nil || !sameInputs(j.tried, j.svc) || j.vanished && j.failures == 0
+	if edited || check != nil || j.failures > 0 {
+		// A fresh reading needs fresh Nodes: the last wave's may have been terminated since.
+		j.nodes = j.takeRoster()
+	}
 	moved := j.memory.roster != j.nodes
 	if edited {
 		j.failures, j.retryAt, j.changedAt, j.repairs = 0, time.Time{}, time.Now(), nil

@@ -1,0 +1,79 @@
+package service
+
+import (
+	"context"
+	"time"
+
+	"github.com/hawser/hawser/internal/work"
+)
+
+const (
+	// While Nodes keep changing in an account that is throttled, waves are
+	// churnRest times their cost apart, up to longestRest. That leaves room for
+	// new Services and for the account's other users.
+	churnRest   = 3
+	longestRest = 30 * time.Second
+)
+
+// wave is one waking of every Service, to follow the Nodes.
+type wave struct {
+	roster *roster
+	// changedAt is when the Nodes first differed from the wave before.
+	changedAt, at time.Time
+}
+
+// rest is how long after the last wave the next should come. It grows as calls go out.
+func (c *balancer) rest() time.Duration {
+	return min(churnRest*c.following.EnforcedCost(), longestRest)
+}
+
+func (c *balancer) nodeChanged() {
+	c.damper.Note()
+	c.rosterStale.Store(true)
+	c.nodesChangedAt.CompareAndSwap(nil, new(time.Now()))
+}
+
+// followNodes starts a wave once a burst of Node changes allows.
+func (c *balancer) followNodes(ctx context.Context, _ string) error {
+	changedAt := c.nodesChangedAt.Swap(nil)
+	if changedAt == nil || len(c.keys()) == 0 {
+		return nil // A new Service takes the roster for itself.
+	}
+	if current := c.takeRoster(); current == c.wave.Load().roster {
+		// Changes that do not matter come in floods too, and each look is a walk over all Nodes.
+		return work.Sleep(ctx, time.Duration(len(current.Nodes))*100*time.Microsecond)
+	}
+	if err := c.damper.Wait(ctx); err != nil {
+		return err
+	}
+	c.following.Clear()
+	c.nodesChangedAt.Store(nil)
+	c.wave.Store(&wave{roster: c.takeRoster(), changedAt: *changedAt, at: time.Now()})
+	for _, key := range c.keys() {
+		c.queue.Add(key)
+	}
+	return nil
+}
+
+// takeRoster brings the roster up to date. It stays the same one unless the
+// Nodes have changed in a way that matters.
+func (c *balancer) takeRoster() *roster {
+	c.enlisting.Lock()
+	defer c.enlisting.Unlock()
+	last := c.roster.Load()
+	if !c.rosterStale.Swap(false) && last != nil {
+		return last
+	}
+	next := enlist(c.Inventory.All(), c.Cloud.Nodes)
+	if next.Version = 1; last != nil {
+		if last.same(next) {
+			return last
+		}
+		next.Version, next.epoch = last.Version+1, last.epoch
+	}
+	if c.history.reborn(next) {
+		next.epoch++
+	}
+	c.roster.Store(next)
+	return next
+}
