@@ -120,7 +120,8 @@ func (f *Fleet) arbitrate(inv *Inventory, own entry) Record {
 		case rival.outranks(own.Record, senior), own.Standing != Found && rival.hasScope && !inv.hasSighted(own.Node):
 			return Record{Node: own.Node, Standing: Foreign, Detail: "it belongs to " + seat.Name}
 		case rival.imminent && own.Standing == Found && own.ID == "" && time.Since(own.seenAt) < patience:
-			time.AfterFunc(patience-time.Since(own.seenAt), func() { f.notify(own.Node.Name) })
+			name := own.Node.Name // Capturing own would put every record on the heap.
+			time.AfterFunc(patience-time.Since(own.seenAt), func() { f.notify(name) })
 			return Record{Node: own.Node, Standing: Pending, Contested: true}
 		}
 		record.Contested = record.Contested || !rival.rulesOut()

@@ -3,6 +3,7 @@ package kube
 import (
 	"net/netip"
 	"slices"
+	"unique"
 
 	v1 "k8s.io/api/core/v1"
 	cloudapi "k8s.io/cloud-provider/api"
@@ -24,6 +25,7 @@ func trimNode(node *v1.Node) {
 		switch c.Type {
 		case v1.NodeMemoryPressure, v1.NodeDiskPressure, v1.NodePIDPressure:
 		default:
+			c.Type, c.Status, c.Reason, c.Message = shared(c.Type), shared(c.Status), shared(c.Reason), shared(c.Message)
 			conditions = append(conditions, c)
 		}
 	}
@@ -32,7 +34,15 @@ func trimNode(node *v1.Node) {
 		Conditions: conditions,
 		NodeInfo:   v1.NodeSystemInfo{SystemUUID: node.Status.NodeInfo.SystemUUID, BootID: node.Status.NodeInfo.BootID},
 	}
+	for _, pairs := range []map[string]string{node.Labels, node.Annotations} {
+		for key, value := range pairs {
+			pairs[shared(key)] = shared(value)
+		}
+	}
 }
+
+// shared keeps one copy of the text that thousands of Nodes repeat.
+func shared[S ~string](text S) S { return S(unique.Make(string(text)).Value()) }
 
 // Condition returns one of a Node's conditions, or the zero value.
 func Condition(node *v1.Node, kind v1.NodeConditionType) v1.NodeCondition {

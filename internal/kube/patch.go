@@ -7,6 +7,7 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -32,25 +33,29 @@ type Object[T any] interface {
 // one. It fails as a Conflict if the object has changed since obj was read.
 func Update[T Object[T]](ctx context.Context, patch Patcher[T], obj T, edit func(T), subresources ...string) (T, error) {
 	edited := obj.DeepCopy()
-	edit(edited)
-	before, err := json.Marshal(obj)
-	if err != nil {
-		return obj, err
-	}
-	after, err := json.Marshal(edited)
-	if err != nil || string(before) == string(after) {
-		return obj, err
+	if edit(edited); equality.Semantic.DeepEqual(obj, edited) {
+		return obj, nil
 	}
 	// A version in the patch is the API server's precondition.
-	unversioned, err := jsonpatch.MergePatch(before, []byte(`{"metadata":{"resourceVersion":null}}`))
-	if err != nil {
-		return obj, err
-	}
-	diff, err := jsonpatch.CreateMergePatch(unversioned, after)
+	base := obj.DeepCopy()
+	base.SetResourceVersion("")
+	diff, err := mergePatch(base, edited)
 	if err != nil {
 		return obj, err
 	}
 	return send(ctx, patch, obj, types.MergePatchType, diff, subresources...)
+}
+
+func mergePatch(from, to metav1.Object) ([]byte, error) {
+	before, err := json.Marshal(from)
+	if err != nil {
+		return nil, err
+	}
+	after, err := json.Marshal(to)
+	if err != nil {
+		return nil, err
+	}
+	return jsonpatch.CreateMergePatch(before, after)
 }
 
 func send[T metav1.Object](ctx context.Context, patch Patcher[T], obj T, kind types.PatchType, data []byte, subresources ...string) (T, error) {
@@ -66,10 +71,13 @@ func send[T metav1.Object](ctx context.Context, patch Patcher[T], obj T, kind ty
 
 // EditNode is Update for a Node's metadata and spec.
 func EditNode(ctx context.Context, client kubernetes.Interface, node *v1.Node, edit func(*v1.Node)) (*v1.Node, error) {
-	edited, err := Update(ctx, client.CoreV1().Nodes().Patch, node, edit)
-	if edited != node {
-		trimNode(edited)
+	// Comparing the status too would double the cost of each patch.
+	head := &v1.Node{ObjectMeta: node.ObjectMeta, Spec: node.Spec}
+	edited, err := Update(ctx, client.CoreV1().Nodes().Patch, head, edit)
+	if edited == head {
+		return node, err
 	}
+	trimNode(edited)
 	return edited, err
 }
 

@@ -42,11 +42,17 @@ type ownedInstance struct {
 }
 
 func (c *client) describeInstances(ctx context.Context, filters ...ec2types.Filter) ([]ownedInstance, error) {
+	return readInstances(ctx, c, filters, func(raw ownedInstance) ownedInstance { return raw })
+}
+
+// readInstances converts each page as it comes, since the SDK's form of a large
+// cluster would be the process's peak in memory.
+func readInstances[T any](ctx context.Context, c *client, filters []ec2types.Filter, convert func(ownedInstance) T) ([]T, error) {
 	in := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(ec2Page))}
-	return list(ctx, c, "instances", c.ec2.DescribeInstances, in, &in.NextToken, func(out *ec2.DescribeInstancesOutput) (page []ownedInstance, next *string) {
+	return list(ctx, c, "instances", c.ec2.DescribeInstances, in, &in.NextToken, func(out *ec2.DescribeInstancesOutput) (page []T, next *string) {
 		for _, reservation := range out.Reservations {
 			for _, instance := range reservation.Instances {
-				page = append(page, ownedInstance{instance, sdk.ToString(reservation.OwnerId)})
+				page = append(page, convert(ownedInstance{instance, sdk.ToString(reservation.OwnerId)}))
 			}
 		}
 		return page, out.NextToken

@@ -153,13 +153,12 @@ func (i *instances) listIsCheaper(s search) bool {
 }
 
 func (i *instances) read(ctx context.Context, by ec2types.Filter) ([]*cloud.Instance, error) {
-	raw, err := i.client.describeInstances(ctx, by)
-	for _, instance := range raw {
-		if instance.SourceDestCheck != nil {
-			i.recordSourceCheck(sdk.ToString(instance.InstanceId), *instance.SourceDestCheck)
+	return readInstances(ctx, i.client, []ec2types.Filter{by}, func(raw ownedInstance) *cloud.Instance {
+		if raw.SourceDestCheck != nil {
+			i.recordSourceCheck(sdk.ToString(raw.InstanceId), *raw.SourceDestCheck)
 		}
-	}
-	return mapped(raw, i.client.cluster.instance), err
+		return i.client.cluster.instance(raw)
+	})
 }
 
 func (i *instances) recordSourceCheck(id string, on bool) {

@@ -66,14 +66,21 @@ func (c *client) zonesWith(ctx context.Context, names []string) (map[string]zone
 func (i *instances) Decorate(ctx context.Context, plain []*cloud.Instance) []*cloud.Instance {
 	zones, zonesErr := i.client.zonesWith(ctx, mapped(plain, func(instance *cloud.Instance) string { return instance.Zone }))
 	layers, layersErr := i.topology.read(ctx, plain)
+	// Most instances have only their zone's label, and so share one map.
+	zoneLabels := map[string]map[string]string{}
+	for name, z := range zones {
+		if z.id != "" {
+			zoneLabels[name] = map[string]string{zoneIDLabel: z.id}
+		}
+	}
 	return mapped(plain, func(instance *cloud.Instance) *cloud.Instance {
 		decorated := *instance
-		decorated.Labels = map[string]string{}
-		if id := zones[instance.Zone].id; id != "" {
-			decorated.Labels[zoneIDLabel] = id
-		}
-		for n, node := range layers[instance.ID] {
-			decorated.Labels[networkLayerLabel+strconv.Itoa(n+1)] = node
+		if decorated.Labels = zoneLabels[instance.Zone]; layers[instance.ID] != nil {
+			decorated.Labels = map[string]string{}
+			maps.Copy(decorated.Labels, zoneLabels[instance.Zone])
+			for n, node := range layers[instance.ID] {
+				decorated.Labels[networkLayerLabel+strconv.Itoa(n+1)] = node
+			}
 		}
 		if zonesErr != nil {
 			decorated.NotReady = zonesErr.Error()
