@@ -3,11 +3,14 @@ package cli
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/hawser/hawser/internal/operator/doctor"
 )
@@ -66,3 +69,12 @@ func parseAccount(text string) (doctor.ServiceAccount, error) {
 	}
 	return doctor.ServiceAccount{Namespace: namespace, Name: name}, nil
 }
+
+// unreachable returns a client that sends nothing, and fails with why.
+func unreachable(why error) kubernetes.Interface {
+	return kubernetes.NewForConfigOrDie(&rest.Config{Host: "kubernetes", Transport: refusing{why}})
+}
+
+type refusing struct{ why error }
+
+func (r refusing) RoundTrip(*http.Request) (*http.Response, error) { return nil, r.why }

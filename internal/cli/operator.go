@@ -12,7 +12,6 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
@@ -131,12 +130,3 @@ func (f *flags) connectAsOperator(config *manager.Config) (*rest.Config, error) 
 	}
 	return server, f.addClients(config, server)
 }
-
-// unreachable returns a client that sends nothing, and fails with why.
-func unreachable(why error) kubernetes.Interface {
-	return kubernetes.NewForConfigOrDie(&rest.Config{Host: "kubernetes", Transport: refusing{why}})
-}
-
-type refusing struct{ why error }
-
-func (r refusing) RoundTrip(*http.Request) (*http.Response, error) { return nil, r.why }

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/inventory"
 	"github.com/hawser/hawser/internal/kube"
@@ -104,15 +102,4 @@ func (m Match) judgeInstance(blocked cloud.Severity) (_ cloud.Severity, message,
 	default:
 		return cloud.OK, message, ""
 	}
-}
-
-// Unreadable returns the first failure to read the instance of a Node that
-// wanted accepts. A plan made after one may leave writes out.
-func Unreadable(c *manager.Surveyed, wanted func(*v1.Node) bool) error {
-	for _, record := range c.Inventory.All() {
-		if record.Err != nil && wanted(record.Node) {
-			return record.Err
-		}
-	}
-	return nil
 }

@@ -8,9 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
-
-	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/controller"
 	"github.com/hawser/hawser/internal/controller/service"
 	"github.com/hawser/hawser/internal/manager"
@@ -92,11 +89,4 @@ func (s Subject) Check(survey *manager.Survey) error {
 func firstLabel(name string) string {
 	label, _, _ := strings.Cut(name, ".")
 	return label
-}
-
-// Services returns the Services that the survey watches, sorted.
-func Services(survey *manager.Survey) []*v1.Service {
-	services := survey.View.Services.List()
-	slices.SortFunc(services, func(a, b *v1.Service) int { return strings.Compare(cloud.Key(a), cloud.Key(b)) })
-	return services
 }

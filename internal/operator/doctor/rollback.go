@@ -4,8 +4,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/controller/service"
@@ -55,17 +53,4 @@ func serviceRisks(rules *cloud.ServiceRules, svc *v1.Service, v service.Verdict)
 			"before rolling back, correct or remove that annotation"))
 	}
 	return findings
-}
-
-func readiness(svc *v1.Service) *metav1.Condition {
-	return meta.FindStatusCondition(svc.Status.Conditions, service.ReadyCondition)
-}
-
-// unready passes on what a running Hawser has met and the Service alone does not show.
-func unready(svc *v1.Service, v service.Verdict) []cloud.Finding {
-	ready := readiness(svc)
-	if ready == nil || ready.Status == metav1.ConditionTrue || v.Refusal != nil {
-		return nil
-	}
-	return []cloud.Finding{warning(service.Subject(svc), ready.Type+" is False: "+ready.Message, "see hawser explain "+service.Subject(svc))}
 }

@@ -6,13 +6,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/manager"
 	"github.com/hawser/hawser/internal/operator"
 	"github.com/hawser/hawser/internal/operator/preview"
-	"github.com/hawser/hawser/internal/operator/screen"
 )
 
 // Report is a tree whose root is the subject.
@@ -98,60 +96,4 @@ func outlook(ctx context.Context, survey *manager.Survey, subject string) (_ []c
 	// Every cloud has the same to say of a Service that none will take.
 	children = slices.CompactFunc(children, func(a, b cloud.Tree) bool { return a.Label == b.Label })
 	return branch("the controller would", children), settled
-}
-
-// Print implements screen.Printable.
-func (r Report) Print(page *screen.Page) {
-	page.Line(screen.Bold.Of(r.Label))
-	printChildren(page, r.Tree, "")
-}
-
-func printChildren(page *screen.Page, tree cloud.Tree, indent string) {
-	for i, child := range tree.Children {
-		twig, below := "├─ ", "│  "
-		if i == len(tree.Children)-1 {
-			twig, below = "└─ ", "   "
-		}
-		label := screen.Plain.Of(caption(child))
-		if child.Problem {
-			label = screen.Red.Of("! " + caption(child))
-		}
-		page.Line(screen.Dim.Of(indent+twig), label)
-		printChildren(page, child, indent+below)
-	}
-}
-
-// caption names a backend's Node, if the provider's label does not.
-func caption(tree cloud.Tree) string {
-	words := strings.FieldsFunc(tree.Label, func(r rune) bool { return strings.ContainsRune(" ,:()", r) })
-	if tree.Node == "" || slices.Contains(words, tree.Node) {
-		return tree.Label
-	}
-	return tree.Node + ", " + tree.Label
-}
-
-// towards keeps only the paths that lead to a Node. ok is false if none does.
-func towards(tree cloud.Tree, node string) (_ cloud.Tree, ok bool) {
-	if tree.Node == node {
-		return tree, true
-	}
-	children := tree.Children
-	tree.Children = nil
-	for _, child := range children {
-		if kept, ok := towards(child, node); ok {
-			tree.Children = append(tree.Children, kept)
-		}
-	}
-	return tree, len(tree.Children) > 0
-}
-
-// backendsOf adds the Nodes in a tree to found.
-func backendsOf(tree cloud.Tree, found map[string]bool) map[string]bool {
-	if tree.Node != "" {
-		found[tree.Node] = true
-	}
-	for _, child := range tree.Children {
-		backendsOf(child, found)
-	}
-	return found
 }

@@ -113,3 +113,18 @@ func behind(ctx context.Context, m operator.Match, svc *v1.Service) (cloud.Tree,
 	}
 	return problem("%s does not have it; hawser explain %[1]s says why", service.Subject(svc)), nil
 }
+
+// towards keeps only the paths that lead to a Node. ok is false if none does.
+func towards(tree cloud.Tree, node string) (_ cloud.Tree, ok bool) {
+	if tree.Node == node {
+		return tree, true
+	}
+	children := tree.Children
+	tree.Children = nil
+	for _, child := range children {
+		if kept, ok := towards(child, node); ok {
+			tree.Children = append(tree.Children, kept)
+		}
+	}
+	return tree, len(tree.Children) > 0
+}

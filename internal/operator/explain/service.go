@@ -94,3 +94,14 @@ func absentees(c *manager.Surveyed, present map[string]bool, settled bool) (abse
 }
 
 const leftOut = "the Service's annotations, the config or the cloud's limits leave it out, or the Service is paused"
+
+// backendsOf adds the Nodes in a tree to found.
+func backendsOf(tree cloud.Tree, found map[string]bool) map[string]bool {
+	if tree.Node != "" {
+		found[tree.Node] = true
+	}
+	for _, child := range tree.Children {
+		backendsOf(child, found)
+	}
+	return found
+}

@@ -20,9 +20,9 @@ const patience = 10 * time.Minute
 // since. It records each outcome in r.
 func (c Collector) Delete(ctx context.Context, r *Report) {
 	var deleting sync.WaitGroup
-	for _, h := range r.Clouds {
-		if h.Refusal == "" {
-			deleting.Go(func() { c.clear(ctx, h) })
+	for _, l := range r.Clouds {
+		if l.Refusal == "" {
+			deleting.Go(func() { c.clear(ctx, l) })
 		}
 	}
 	deleting.Wait()
@@ -30,25 +30,25 @@ func (c Collector) Delete(ctx context.Context, r *Report) {
 
 // clear reads the cloud and the cluster before each round, the first included:
 // the operator may have taken any time to answer.
-func (c Collector) clear(ctx context.Context, h *Heap) {
+func (c Collector) clear(ctx context.Context, l *Listing) {
 	headway, waits := time.Now(), 0
-	for h.count(Deletable) > 0 {
-		left := h.count(Deletable)
-		fresh, refusal, err := c.find(ctx, h.surveyed)
-		if h.Refusal = refusal; refusal != "" {
+	for l.count(Deletable) > 0 {
+		left := l.count(Deletable)
+		fresh, refusal, err := c.find(ctx, l.surveyed)
+		if l.Refusal = refusal; refusal != "" {
 			return
 		}
 		if err == nil {
-			err = h.round(ctx, fresh)
+			err = l.round(ctx, fresh)
 		}
-		if h.count(Deletable) < left {
+		if l.count(Deletable) < left {
 			headway, waits = time.Now(), 0
 		}
 		if err == nil {
 			continue
 		}
 		if fault.Lasting(err) || time.Since(headway) > patience || work.Sleep(ctx, fault.Backoff(err, waits)) != nil {
-			h.giveUp(err)
+			l.giveUp(err)
 		}
 		waits++
 	}
@@ -56,11 +56,11 @@ func (c Collector) clear(ctx context.Context, h *Heap) {
 
 // round goes through the orphans in the provider's order, and returns why any
 // is left to try again. One that is stuck holds up only those that go with it.
-func (h *Heap) round(ctx context.Context, fresh []*Orphan) (retry error) {
+func (l *Listing) round(ctx context.Context, fresh []*Orphan) (retry error) {
 	var standing []*Orphan
-	for _, o := range h.Orphans {
+	for _, o := range l.Orphans {
 		if o.State == Deletable {
-			o.refresh(h.counterpart(o, fresh))
+			o.refresh(l.counterpart(o, fresh))
 		}
 		switch i := slices.IndexFunc(standing, o.goesWith); {
 		case o.State != Deletable:
@@ -80,8 +80,8 @@ func (h *Heap) round(ctx context.Context, fresh []*Orphan) (retry error) {
 
 // counterpart goes by name where it can, since deleting a balancer may change
 // what its parts say of their owners.
-func (h *Heap) counterpart(o *Orphan, fresh []*Orphan) *Orphan {
-	twinned := slices.ContainsFunc(h.Orphans, func(other *Orphan) bool { return other != o && other.Resource == o.Resource })
+func (l *Listing) counterpart(o *Orphan, fresh []*Orphan) *Orphan {
+	twinned := slices.ContainsFunc(l.Orphans, func(other *Orphan) bool { return other != o && other.Resource == o.Resource })
 	var named []*Orphan
 	for _, f := range fresh {
 		if f.Resource == o.Resource && slices.Equal(f.Owners, o.Owners) {
@@ -130,8 +130,8 @@ func (o *Orphan) delete(ctx context.Context) error {
 	return nil
 }
 
-func (h *Heap) giveUp(err error) {
-	for _, o := range h.Orphans {
+func (l *Listing) giveUp(err error) {
+	for _, o := range l.Orphans {
 		if o.State == Deletable {
 			o.State = Failed
 			if o.Reason == "" {

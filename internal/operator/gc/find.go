@@ -7,14 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/cloud-provider/names"
 
 	"github.com/hawser/hawser/internal/cloud"
-	"github.com/hawser/hawser/internal/controller"
 	"github.com/hawser/hawser/internal/controller/route"
 	"github.com/hawser/hawser/internal/controller/service"
 	"github.com/hawser/hawser/internal/manager"
@@ -33,23 +31,17 @@ type Collector struct {
 
 // Find lists the orphans, and deletes nothing.
 func (c Collector) Find(ctx context.Context) *Report {
-	r := &Report{Clouds: make([]*Heap, len(c.Survey.Clouds))}
-	var finding sync.WaitGroup
-	for i, surveyed := range c.Survey.Clouds {
-		h := &Heap{Cloud: surveyed.Name, Orphans: []*Orphan{}, surveyed: surveyed}
-		r.Clouds[i] = h
-		finding.Go(func() {
-			orphans, refusal, err := c.find(ctx, surveyed)
-			if err != nil {
-				h.Error = operator.Describe(err)
-			}
-			if h.Orphans = append(h.Orphans, orphans...); h.count(Deletable) > 0 {
-				h.Refusal = refusal
-			}
-		})
-	}
-	finding.Wait()
-	return r
+	return &Report{Clouds: operator.EachCloud(c.Survey, func(s *manager.Surveyed) *Listing {
+		orphans, refusal, err := c.find(ctx, s)
+		l := &Listing{Cloud: s.Name, Orphans: append([]*Orphan{}, orphans...), surveyed: s}
+		if err != nil {
+			l.Error = operator.Describe(err)
+		}
+		if l.count(Deletable) > 0 {
+			l.Refusal = refusal
+		}
+		return l
+	})}
 }
 
 func (c Collector) find(ctx context.Context, s *manager.Surveyed) (orphans []*Orphan, refusal string, err error) {
@@ -84,7 +76,7 @@ func (c Collector) find(ctx context.Context, s *manager.Surveyed) (orphans []*Or
 
 // staleRoutes are those that the route controller would remove.
 func (c Collector) staleRoutes(ctx context.Context, s *manager.Surveyed) (routes []cloud.Owned, err error) {
-	if !slices.ContainsFunc(s.Active, func(d controller.Definition) bool { return d.Name == names.NodeRouteController }) {
+	if !operator.Runs(s, names.NodeRouteController) {
 		return nil, nil
 	}
 	var cleanup plan.Plan

@@ -32,13 +32,13 @@ var (
 
 // Report is the orphans of every cloud.
 type Report struct {
-	Clouds []*Heap `json:"clouds"`
+	Clouds []*Listing `json:"clouds"`
 	// Deleting means that --delete was given.
 	Deleting bool `json:"-"`
 }
 
-// Heap is one cloud's orphans, in the order in which they can be deleted.
-type Heap struct {
+// Listing is one cloud's orphans, in the order in which they can be deleted.
+type Listing struct {
 	Cloud   string    `json:"cloud"`
 	Orphans []*Orphan `json:"orphans"`
 	// Error is why they could not be listed.
@@ -64,8 +64,8 @@ type Orphan struct {
 
 func (o *Orphan) set(state State, reason string) { o.State, o.Reason = state, reason }
 
-func (h *Heap) count(state State) (n int) {
-	for _, o := range h.Orphans {
+func (l *Listing) count(state State) (n int) {
+	for _, o := range l.Orphans {
 		if o.State == state {
 			n++
 		}
@@ -75,9 +75,9 @@ func (h *Heap) count(state State) (n int) {
 
 // Deletable counts what Delete would try.
 func (r *Report) Deletable() (n int) {
-	for _, h := range r.Clouds {
-		if h.Refusal == "" {
-			n += h.count(Deletable)
+	for _, l := range r.Clouds {
+		if l.Refusal == "" {
+			n += l.count(Deletable)
 		}
 	}
 	return n
@@ -85,7 +85,7 @@ func (r *Report) Deletable() (n int) {
 
 // ExitCode is 1 if a cloud could not be read, or a deletion failed or was refused.
 func (r *Report) ExitCode() int {
-	if slices.ContainsFunc(r.Clouds, func(h *Heap) bool { return h.Error != "" || h.count(Failed) > 0 || r.Deleting && h.Refusal != "" }) {
+	if slices.ContainsFunc(r.Clouds, func(l *Listing) bool { return l.Error != "" || l.count(Failed) > 0 || r.Deleting && l.Refusal != "" }) {
 		return 1
 	}
 	return 0
@@ -93,9 +93,9 @@ func (r *Report) ExitCode() int {
 
 // Print implements screen.Printable.
 func (r *Report) Print(page *screen.Page) {
-	for _, h := range r.Clouds {
+	for _, l := range r.Clouds {
 		page.Gap()
-		h.print(page)
+		l.print(page)
 	}
 	if r.Deletable() > 0 && !r.Deleting {
 		page.Gap()
@@ -103,26 +103,26 @@ func (r *Report) Print(page *screen.Page) {
 	}
 }
 
-func (h *Heap) print(page *screen.Page) {
-	name := screen.Bold.Of(h.Cloud + ": ")
-	if h.Error != "" {
-		page.Line(name, screen.Red.Of("error: "), screen.Plain.Of(h.Error))
+func (l *Listing) print(page *screen.Page) {
+	name := screen.Bold.Of(l.Cloud + ": ")
+	if l.Error != "" {
+		page.Line(name, screen.Red.Of("error: "), screen.Plain.Of(l.Error))
 		return
 	}
-	if len(h.Orphans) == 0 {
+	if len(l.Orphans) == 0 {
 		page.Line(name, screen.Green.Of("no orphans"))
 		return
 	}
 	var tally []string
 	for _, state := range states {
-		if n := h.count(state); n > 0 {
+		if n := l.count(state); n > 0 {
 			tally = append(tally, fmt.Sprintf("%d %s", n, state))
 		}
 	}
-	page.Line(name, screen.Plain.Of(screen.Count(len(h.Orphans), "orphan")+", "+strings.Join(tally, ", ")))
+	page.Line(name, screen.Plain.Of(screen.Count(len(l.Orphans), "orphan")+", "+strings.Join(tally, ", ")))
 
 	rows := [][]screen.Span{screen.Header("STATE", "AGE", "RESOURCE")}
-	for _, o := range h.Orphans {
+	for _, o := range l.Orphans {
 		age := "unknown"
 		if !o.Created.IsZero() {
 			age = duration.HumanDuration(max(time.Since(o.Created), 0))
@@ -133,7 +133,7 @@ func (h *Heap) print(page *screen.Page) {
 		}
 	}
 	page.Table(2, rows)
-	if h.Refusal != "" {
-		page.Line(screen.Red.Of("  refusing to delete: "), screen.Plain.Of(h.Refusal))
+	if l.Refusal != "" {
+		page.Line(screen.Red.Of("  refusing to delete: "), screen.Plain.Of(l.Refusal))
 	}
 }

@@ -131,19 +131,6 @@ func (s *source) visit(node *yaml.Node, implied string, seen map[*yaml.Node]bool
 	}
 }
 
-func count(node *yaml.Node, key string) (n int) {
-	for i := 0; i < len(node.Content); i += 2 {
-		if strings.EqualFold(node.Content[i].Value, key) {
-			n++
-		}
-	}
-	return n
-}
-
-func has(node *yaml.Node, keys ...string) bool {
-	return slices.ContainsFunc(keys, func(key string) bool { return count(node, key) > 0 })
-}
-
 // ExitCode is 1 if there is any problem.
 func (l *Linter) ExitCode() int { return min(len(l.Problems), 1) }
 

@@ -1,117 +1,111 @@
 package lint
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
-	"io"
-	"iter"
+	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	v1 "k8s.io/api/core/v1"
+	strictjson "sigs.k8s.io/json"
 )
 
-// documents yields each document of a YAML or JSON stream. An error ends it.
-func documents(text string) iter.Seq2[*yaml.Node, error] {
-	return func(yield func(*yaml.Node, error) bool) {
-		if values, ok := readJSON(text); ok {
-			for _, value := range values {
-				if !yield(value, nil) {
-					return
-				}
-			}
-			return
-		}
-		for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-			var document yaml.Node
-			if err := decoder.Decode(&document); err != nil {
-				if !errors.Is(err, io.EOF) {
-					yield(nil, err)
-				}
-				return
-			}
-			if !yield(document.Content[0], nil) {
-				return
-			}
-		}
+// manifest is one Service in an input.
+type manifest struct {
+	*source
+	node *yaml.Node
+	name string
+}
+
+func (s *source) service(node *yaml.Node) {
+	name := strings.TrimPrefix(scalar(node, "metadata", "namespace")+"/"+scalar(node, "metadata", "name"), "/")
+	m := manifest{source: s, node: node, name: name}
+	if kind := scalar(node, "kind"); kind != "" && kind != "Service" {
+		m.at(fmt.Sprintf("the API server knows no kind %.200q; use Service", kind), "kind")
+	}
+	if version := scalar(node, "apiVersion"); version != "" && version != "v1" {
+		m.at(fmt.Sprintf("there is no Service in apiVersion %.200q; use v1", version), "apiVersion")
+	}
+	m.quoteAnnotations()
+	svc := m.decode()
+	if svc == nil {
+		return
+	}
+	switch svc.Spec.Type {
+	case v1.ServiceTypeLoadBalancer:
+		s.Services++
+		admit(svc)
+		m.check(svc)
+	case "", v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeExternalName:
+	default:
+		m.at(fmt.Sprintf("type %.200q is unknown; use LoadBalancer, NodePort, ClusterIP or ExternalName, in that letter case", svc.Spec.Type), "spec", "type")
 	}
 }
 
-var yamlPlace = regexp.MustCompile(`^yaml: (?:unmarshal errors:\s+)?(?:line (\d+): )?`)
-
-// splitPlace takes the line number out of the YAML library's message.
-func splitPlace(err error) (line int, message string) {
-	match := yamlPlace.FindStringSubmatch(err.Error())
-	if match == nil {
-		return 0, err.Error()
-	}
-	line, _ = strconv.Atoi(match[1]) // It is 0 if there is none.
-	return line, strings.TrimPrefix(err.Error(), match[0])
+// at reports a problem on the line of a field.
+func (m manifest) at(message string, path ...string) {
+	_, line := lookup(m.node, path...)
+	m.report(line, m.name, message)
 }
 
-func resolve(node *yaml.Node) *yaml.Node {
-	if node != nil && node.Alias != nil {
-		return node.Alias
-	}
-	return node
-}
+// oldBoolean matches what kubectl, which reads YAML 1.1, takes for true or false.
+var oldBoolean = regexp.MustCompile(`^(y|Y|yes|Yes|YES|n|N|no|No|NO|on|On|ON|off|Off|OFF)$`)
 
-// field is a key of a mapping. value points into the mapping, so it can be replaced.
-type field struct {
-	key   *yaml.Node
-	value **yaml.Node
-}
-
-// fields returns a mapping's own keys, and then those merged into it.
-func fields(node *yaml.Node) (found []field) {
-	seen := map[*yaml.Node]bool{}
-	for queue := []*yaml.Node{node}; len(queue) > 0; queue = queue[1:] {
-		next := resolve(queue[0])
-		if next == nil || seen[next] || next.Kind != yaml.MappingNode {
+// quoteAnnotations reports each value that is not a string, and makes it one so
+// that the rest can be checked.
+func (m manifest) quoteAnnotations() {
+	annotations, _ := lookup(m.node, "metadata", "annotations")
+	for _, f := range fields(annotations) {
+		value := resolve(*f.value)
+		switch tag := value.ShortTag(); {
+		case tag == "!!null":
 			continue
+		case value.Kind != yaml.ScalarNode:
+			m.report(f.key.Line, m.name, fmt.Sprintf("annotation %s must be a string; put its value in quotes", f.key.Value))
+		case tag != "!!str" && tag != "!!timestamp" || value.Style == 0 && oldBoolean.MatchString(value.Value):
+			m.report(f.key.Line, m.name, fmt.Sprintf("annotation %s must be a string; write %.200q, with the quotes", f.key.Value, value.Value))
 		}
-		seen[next] = true
-		for i := 0; i+1 < len(next.Content); i += 2 {
-			switch key, value := next.Content[i], resolve(next.Content[i+1]); {
-			case key.Tag != "!!merge":
-				found = append(found, field{key, &next.Content[i+1]})
-			case value.Kind == yaml.SequenceNode:
-				queue = append(queue, value.Content...)
-			default:
-				queue = append(queue, value)
-			}
-		}
+		*f.value = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Style: yaml.DoubleQuotedStyle, Value: value.Value, Line: value.Line}
 	}
-	return found
 }
 
-// lookup follows keys and list indices. It returns nil if the path leads
-// nowhere, and in any case the line of the last step that it could take.
-func lookup(node *yaml.Node, path ...string) (_ *yaml.Node, line int) {
-	line = node.Line
-	for _, step := range path {
-		parent := resolve(node)
-		node = nil
-		if i, err := strconv.Atoi(step); err == nil && parent.Kind == yaml.SequenceNode && i >= 0 && i < len(parent.Content) {
-			node, line = parent.Content[i], parent.Content[i].Line
-		}
-		for _, f := range fields(parent) {
-			if f.key.Value == step {
-				node, line = *f.value, f.key.Line
-				break
-			}
-		}
-		if node == nil {
-			return nil, line
-		}
-	}
-	return resolve(node), line
-}
+var (
+	pathSeparators = regexp.MustCompile(`[.\[\]]+`)
+	wrongType      = regexp.MustCompile(`cannot unmarshal (.+) into Go struct field \w*\.(\S+) of type (\S+)`)
+)
 
-// scalar returns the text at a path, or "".
-func scalar(node *yaml.Node, path ...string) string {
-	if found, _ := lookup(node, path...); found != nil && found.Tag != "!!null" {
-		return found.Value
+// decode reads the Service as strictly as kubectl does. It returns nil if it cannot.
+func (m manifest) decode() *v1.Service {
+	var generic any // The typed decoder reads only JSON.
+	if err := m.node.Decode(&generic); err != nil {
+		line, message := splitPlace(err)
+		message, _, _ = strings.Cut(message, "\n")
+		m.report(cmp.Or(line, m.node.Line), m.name, message)
+		return nil
 	}
-	return ""
+	text, err := json.Marshal(generic)
+	if err != nil {
+		m.at("it has a key that is not a string, or a number that is not finite; put that in quotes")
+		return nil
+	}
+	var svc v1.Service
+	unknown, err := strictjson.UnmarshalStrict(text, &svc)
+	if err != nil {
+		if match := wrongType.FindStringSubmatch(err.Error()); match != nil {
+			path := strings.TrimPrefix(match[2], "ObjectMeta.")
+			m.at(fmt.Sprintf("%s cannot be %s; it takes %s", path, match[1], match[3]), strings.Split(path, ".")...)
+		} else {
+			m.at(err.Error())
+		}
+		return nil
+	}
+	for _, err := range unknown {
+		if field, ok := errors.AsType[strictjson.FieldError](err); ok {
+			m.at("a Service has no field "+field.FieldPath()+"; check its spelling, letter case and indentation", pathSeparators.Split(field.FieldPath(), -1)...)
+		}
+	}
+	return &svc
 }

@@ -7,7 +7,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -48,13 +47,7 @@ type Summary struct {
 
 // Plan previews, in every cloud at once, the subjects that wanted accepts.
 func Plan(ctx context.Context, survey *manager.Survey, wanted func(subject string) bool) Report {
-	works := make([][]controller.Work, len(survey.Clouds))
-	var planning sync.WaitGroup
-	for i, c := range survey.Clouds {
-		planning.Go(func() { works[i] = planCloud(ctx, c, wanted) })
-	}
-	planning.Wait()
-
+	works := operator.EachCloud(survey, func(c *manager.Surveyed) []controller.Work { return planCloud(ctx, c, wanted) })
 	r := Report{Subjects: []Entry{}, Annotated: []string{}}
 	for i, c := range survey.Clouds {
 		r.add(c.Name, works[i])
@@ -63,11 +56,11 @@ func Plan(ctx context.Context, survey *manager.Survey, wanted func(subject strin
 	return r
 }
 
-// CloudSubject stands for a cloud itself: its config, and whether it can be read.
-func CloudSubject(name string) string { return "cloud/" + name }
+// cloudSubject stands for a cloud itself: its config, and whether it can be read.
+func cloudSubject(name string) string { return "cloud/" + name }
 
 func planCloud(ctx context.Context, c *manager.Surveyed, wanted func(string) bool) []controller.Work {
-	own := controller.Work{Subject: CloudSubject(c.Name), Err: c.Err}
+	own := controller.Work{Subject: cloudSubject(c.Name), Err: c.Err}
 	for _, warning := range c.Warnings() {
 		own.Notices = append(own.Notices, plan.Notice{Reason: "ConfigWarning", Message: warning})
 	}

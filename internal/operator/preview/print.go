@@ -20,7 +20,7 @@ var marks = map[plan.Verb]screen.Span{
 func (r Report) Print(page *screen.Page) {
 	for _, e := range r.Subjects {
 		page.Gap()
-		if e.Subject == CloudSubject(e.Cloud) {
+		if e.Subject == cloudSubject(e.Cloud) {
 			page.Line(screen.Bold.Of(e.Subject))
 		} else {
 			page.Line(screen.Bold.Of(e.Subject), screen.Dim.Of(" on "+e.Cloud))

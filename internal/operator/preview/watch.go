@@ -36,12 +36,14 @@ type Watcher struct {
 	Config manager.Config
 
 	looked atomic.Bool
-	// told holds what was last logged, by cloud and subject.
-	told map[[2]string]string
+	// told holds what was last logged.
+	told map[topic]string
 
 	mu      sync.Mutex
 	changed map[string]bool
 }
+
+type topic struct{ cloud, subject string }
 
 // Ready fails until everything has been planned once.
 func (w *Watcher) Ready() error {
@@ -54,7 +56,7 @@ func (w *Watcher) Ready() error {
 // Run returns when ctx ends, or at once if the config is bad. Each round opens
 // the clouds afresh, so it follows their config and credentials.
 func (w *Watcher) Run(ctx context.Context) error {
-	w.told, w.changed = map[[2]string]string{}, map[string]bool{}
+	w.told, w.changed = map[topic]string{}, map[string]bool{}
 	for ctx.Err() == nil {
 		if err := w.round(ctx); err != nil {
 			return err
@@ -142,19 +144,19 @@ func (w *Watcher) look(ctx context.Context, survey *manager.Survey, wanted func(
 	if ctx.Err() != nil {
 		return Summary{}, 0
 	}
-	log, current := klog.FromContext(ctx), map[[2]string]bool{}
+	log, current := klog.FromContext(ctx), map[topic]bool{}
 	for _, e := range report.Subjects {
-		key, text := [2]string{e.Cloud, e.Subject}, fmt.Sprint(e.Plan, e.Notices, e.Errors)
+		key, text := topic{e.Cloud, e.Subject}, fmt.Sprint(e.Plan, e.Notices, e.Errors)
 		if current[key] = true; w.told[key] != text {
 			w.told[key] = text
 			e.log(log.WithValues("cloud", e.Cloud, "subject", e.Subject))
 		}
 	}
 	for key := range w.told {
-		open := slices.ContainsFunc(survey.Open(), func(c *manager.Surveyed) bool { return c.Name == key[0] })
-		if open && !current[key] && wanted(key[1]) {
+		open := slices.ContainsFunc(survey.Open(), func(c *manager.Surveyed) bool { return c.Name == key.cloud })
+		if open && !current[key] && wanted(key.subject) {
 			delete(w.told, key)
-			log.Info("Nothing left to write", "cloud", key[0], "subject", key[1])
+			log.Info("Nothing left to write", "cloud", key.cloud, "subject", key.subject)
 		}
 	}
 	if w.Config.Options.DriftPinned {

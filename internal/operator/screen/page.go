@@ -12,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // Style is the parameter of an ANSI colour sequence.
@@ -114,13 +116,7 @@ func (p *Page) Table(indent int, rows [][]Span) {
 }
 
 // Header returns a table's first row.
-func Header(titles ...string) []Span {
-	row := make([]Span, len(titles))
-	for i, title := range titles {
-		row[i] = Bold.Of(title)
-	}
-	return row
-}
+func Header(titles ...string) []Span { return slice.Map(titles, Bold.Of) }
 
 // Count gives "1 write" or "2 writes".
 func Count(n int, noun string) string {
