@@ -37,7 +37,7 @@ func (i *instances) ID(providerID string) (string, bool) {
 func (i *instances) List(context.Context) ([]*cloud.Instance, error) { return nil, nil }
 
 func (i *instances) Get(ctx context.Context, ids []string) ([]*cloud.Instance, error) {
-	return each(ctx, ids, func(id string) *cloud.Instance {
+	return lookUpEach(ctx, ids, func(id string) *cloud.Instance {
 		if node := i.nodes.withID(id); node != nil {
 			return i.look(ctx, node)
 		}
@@ -46,7 +46,7 @@ func (i *instances) Get(ctx context.Context, ids []string) ([]*cloud.Instance, e
 }
 
 func (i *instances) Find(ctx context.Context, nodes []*v1.Node) ([]*cloud.Instance, error) {
-	return each(ctx, nodes, func(node *v1.Node) *cloud.Instance {
+	return lookUpEach(ctx, nodes, func(node *v1.Node) *cloud.Instance {
 		whole := cmp.Or(i.nodes.named(node.Name), node.DeepCopy())
 		found := i.look(ctx, whole)
 		if found != nil {
@@ -56,7 +56,7 @@ func (i *instances) Find(ctx context.Context, nodes []*v1.Node) ([]*cloud.Instan
 	})
 }
 
-func each[T any](ctx context.Context, items []T, look func(T) *cloud.Instance) ([]*cloud.Instance, error) {
+func lookUpEach[T any](ctx context.Context, items []T, look func(T) *cloud.Instance) ([]*cloud.Instance, error) {
 	found := make([]*cloud.Instance, len(items))
 	var group errgroup.Group
 	group.SetLimit(parallelLookups)
@@ -129,23 +129,4 @@ func (i *instances) state(ctx context.Context, node *v1.Node) (cloud.State, erro
 		return cloud.Stopped, err
 	}
 	return cloud.Running, err
-}
-
-// assumed stands in for a provider that has only load balancers or routes. Each
-// Node is taken at its word, and so is a backend but is never initialised or deleted.
-type assumed struct{}
-
-func (assumed) ID(string) (string, bool)                                 { return "", true }
-func (assumed) List(context.Context) ([]*cloud.Instance, error)          { return nil, nil }
-func (assumed) Get(context.Context, []string) ([]*cloud.Instance, error) { return nil, nil }
-
-func (assumed) Find(_ context.Context, nodes []*v1.Node) ([]*cloud.Instance, error) {
-	found := make([]*cloud.Instance, len(nodes))
-	for n, node := range nodes {
-		found[n] = &cloud.Instance{
-			ID: node.Name, Names: []string{node.Name}, Addresses: node.Status.Addresses,
-			Member: true, State: cloud.Running, NotReady: "the provider knows nothing of instances",
-		}
-	}
-	return found, nil
 }

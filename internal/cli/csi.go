@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,6 +18,7 @@ import (
 	"github.com/hawser/hawser/internal/csi"
 	"github.com/hawser/hawser/internal/manager"
 	"github.com/hawser/hawser/internal/setting"
+	"github.com/hawser/hawser/internal/slice"
 	"github.com/hawser/hawser/internal/version"
 )
 
@@ -75,7 +75,7 @@ func (f *flags) driver(entries []manager.Entry) (*cloud.Driver, error) {
 	}
 	provider := entries[0].Provider
 	if provider.Driver == nil {
-		able := slices.DeleteFunc(slices.Clone(f.providers), func(p cloud.Provider) bool { return p.Driver == nil })
+		able := slice.Filter(f.providers, func(p cloud.Provider) bool { return p.Driver != nil })
 		return nil, fmt.Errorf("%s has no volume driver here, so use its own; csi serves %s", provider.Title, strings.Join(providerNames(able), ", "))
 	}
 	return provider.Driver, nil

@@ -128,7 +128,7 @@ func (c *Controller) DeleteVolume(ctx context.Context, r *spec.DeleteVolumeReque
 
 // ControllerPublishVolume implements spec.ControllerServer.
 func (c *Controller) ControllerPublishVolume(ctx context.Context, r *spec.ControllerPublishVolumeRequest) (*spec.ControllerPublishVolumeResponse, error) {
-	attacher, err := c.attacher(volumeID(r.GetVolumeId()), field{"node ID", r.GetNodeId() != ""})
+	attacher, err := c.attacher(volumeID(r.GetVolumeId()), nodeID(r.GetNodeId()))
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +141,7 @@ func (c *Controller) ControllerPublishVolume(ctx context.Context, r *spec.Contro
 
 // ControllerUnpublishVolume implements spec.ControllerServer.
 func (c *Controller) ControllerUnpublishVolume(ctx context.Context, r *spec.ControllerUnpublishVolumeRequest) (*spec.ControllerUnpublishVolumeResponse, error) {
-	attacher, err := c.attacher(volumeID(r.GetVolumeId()), field{"node ID", r.GetNodeId() != ""})
+	attacher, err := c.attacher(volumeID(r.GetVolumeId()), nodeID(r.GetNodeId()))
 	if err != nil {
 		return nil, err
 	}

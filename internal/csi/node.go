@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -210,17 +209,4 @@ func (n *Node) unmount(id, path string) error {
 		return err
 	}
 	return mount.CleanupMountPoint(path, n.Mounter, true)
-}
-
-func mountOptions(c *spec.VolumeCapability) []string {
-	var options []string
-	for _, flags := range c.GetMount().GetMountFlags() {
-		for option := range strings.SplitSeq(flags, ",") {
-			options = append(options, strings.TrimSpace(option))
-		}
-	}
-	if readOnly(c) {
-		options = append(options, "ro")
-	}
-	return options
 }

@@ -94,3 +94,35 @@ func chooseZone(r *spec.TopologyRequirement) (string, error) {
 func topologyOf(zone string) *spec.Topology {
 	return &spec.Topology{Segments: map[string]string{v1.LabelTopologyZone: zone}}
 }
+
+// field is a part of a request, and whether it was given.
+type field struct {
+	name  string
+	given bool
+}
+
+func volumeID(id string) field { return field{"volume ID", id != ""} }
+
+func nodeID(id string) field { return field{"node ID", id != ""} }
+
+func require(fields ...field) error {
+	for _, f := range fields {
+		if !f.given {
+			return fault.Invalidf("the request has no %s", f.name)
+		}
+	}
+	return nil
+}
+
+func mountOptions(c *spec.VolumeCapability) []string {
+	var options []string
+	for _, flags := range c.GetMount().GetMountFlags() {
+		for option := range strings.SplitSeq(flags, ",") {
+			options = append(options, strings.TrimSpace(option))
+		}
+	}
+	if readOnly(c) {
+		options = append(options, "ro")
+	}
+	return options
+}

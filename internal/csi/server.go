@@ -110,7 +110,7 @@ func (s *Server) answer(log klog.Logger, method string, about subject, call func
 	}
 	if err := call(log); err != nil {
 		log.Error(err, "Failed")
-		return status.Error(codeOf(err), messageOf(err))
+		return status.Error(codeOf(err), status.Convert(err).Message())
 	}
 	if changes {
 		log.Info("Done")
@@ -141,23 +141,4 @@ func codeOf(err error) codes.Code {
 		// keep asking even if the claim is deleted meanwhile.
 		return codes.Unavailable
 	}
-}
-
-func messageOf(err error) string { return status.Convert(err).Message() }
-
-// field is a part of a request, and whether it was given.
-type field struct {
-	name  string
-	given bool
-}
-
-func volumeID(id string) field { return field{"volume ID", id != ""} }
-
-func require(fields ...field) error {
-	for _, f := range fields {
-		if !f.given {
-			return fault.Invalidf("the request has no %s", f.name)
-		}
-	}
-	return nil
 }

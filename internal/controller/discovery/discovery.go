@@ -83,7 +83,7 @@ func (c *discoverer) run(ctx context.Context) {
 }
 
 func (c *discoverer) survey(ctx context.Context, _ string) error {
-	wanted := c.call(c.Env)
+	wanted := c.takeRoll(c.Env)
 	c.mu.Lock()
 	c.wanted = wanted
 	c.mu.Unlock()
@@ -126,7 +126,7 @@ func (c *discoverer) sync(ctx context.Context, name string) error {
 
 func (o *options) preview(_ context.Context, env controller.Env, wanted func(string) bool) []controller.Work {
 	var works []controller.Work
-	roll := o.call(env)
+	roll := o.takeRoll(env)
 	for _, name := range roll.names(env) {
 		if subject := controller.NodeSubject(name); wanted(subject) {
 			works = append(works, controller.Work{Subject: subject, Plan: planPlaceholder(env.Name, name, roll, env.View.Nodes.Get(name)).Bind(nil)})

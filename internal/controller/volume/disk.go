@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,6 +13,7 @@ import (
 	"github.com/hawser/hawser/internal/controller"
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/plan"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const provisionedBy = "pv.kubernetes.io/provisioned-by"
@@ -68,16 +68,12 @@ func vouchedLocation(pv *v1.PersistentVolume) *cloud.DiskLocation {
 
 // locate asks, in one go, about every disk whose location is not known.
 func locate(ctx context.Context, env controller.Env, batch []*disk) error {
-	unknown := slices.DeleteFunc(slices.Clone(batch), func(d *disk) bool { return d.location != nil })
+	unknown := slice.Filter(batch, func(d *disk) bool { return d.location == nil })
 	if len(unknown) == 0 {
 		return nil
 	}
-	ids := make([]string, len(unknown))
-	for i, d := range unknown {
-		ids[i] = d.id
-	}
-	slices.Sort(ids)
-	locations, err := env.Cloud.Volumes.Locate(ctx, slices.Compact(ids))
+	ids := asSet(slice.Map(unknown, func(d *disk) string { return d.id }))
+	locations, err := env.Cloud.Volumes.Locate(ctx, ids)
 	for _, d := range unknown {
 		switch location, found := locations[d.id]; {
 		case err != nil:

@@ -41,7 +41,7 @@ func planVolume(d *disk) (*steps, []plan.Notice) {
 	}
 
 	step := p.Update("PersistentVolume "+pv.Name, "disk "+d.id+" is in "+describe(*d.location), func(ctx context.Context, client kubernetes.Interface) error {
-		_, err := kube.Update(ctx, client.CoreV1().PersistentVolumes().Patch, pv, func(pv *v1.PersistentVolume) { apply(pv, labels, affinity) })
+		_, err := kube.Update(ctx, client.CoreV1().PersistentVolumes().Patch, pv, func(pv *v1.PersistentVolume) { setTopology(pv, labels, affinity) })
 		return err
 	})
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
@@ -89,7 +89,7 @@ func labelsFor(pv *v1.PersistentVolume, wanted []v1.NodeSelectorRequirement) (ma
 	return labels, notices
 }
 
-func apply(pv *v1.PersistentVolume, labels map[string]string, affinity []v1.NodeSelectorRequirement) {
+func setTopology(pv *v1.PersistentVolume, labels map[string]string, affinity []v1.NodeSelectorRequirement) {
 	for key, value := range labels {
 		metav1.SetMetaDataLabel(&pv.ObjectMeta, key, value)
 	}
