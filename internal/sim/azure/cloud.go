@@ -169,12 +169,3 @@ func (c *Cloud) SetProvisioningState(id, state string) {
 		e.head().state = state
 	}
 }
-
-// Hide has reads and lists miss a resource or machine for a while.
-func (c *Cloud) Hide(id string, d time.Duration) {
-	c.lock()
-	defer c.mu.Unlock()
-	if e := c.ownerOf(id); e != nil {
-		e.visibleAt = time.Now().Add(d)
-	}
-}

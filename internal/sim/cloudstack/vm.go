@@ -24,8 +24,6 @@ type VM struct {
 	NICs []NIC
 	// Account, if set, is another account that owns it.
 	Account string
-	// Hidden keeps it out of listVirtualMachines.
-	Hidden bool
 }
 
 // NIC is a network interface. Its addresses are optional.
@@ -132,7 +130,7 @@ func (c *Cloud) listVMs(p params) (json.RawMessage, *fault) {
 
 func (c *Cloud) shows(p params, v *vm) bool {
 	admin := c.settings.Admin
-	return !v.Hidden && p.sees(v.project) && (admin || !v.destroyed()) && (v.Account == "" || admin && p.flag("listall", false))
+	return p.sees(v.project) && (admin || !v.destroyed()) && (v.Account == "" || admin && p.flag("listall", false))
 }
 
 func (c *Cloud) attached(p params, v *vm) bool {

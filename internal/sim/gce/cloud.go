@@ -68,14 +68,13 @@ type Cloud struct {
 	machines        map[string]*instance
 	ips             ipBook
 
-	pending   []*operation
-	requests  map[requestKey]*operation
-	failures  map[string][]*apiError
-	quotas    map[string]int
-	tokens    map[string]time.Time
-	denied    []string
-	readOnly  bool
-	loginsOff bool
+	pending  []*operation
+	requests map[requestKey]*operation
+	failures map[string][]*apiError
+	quotas   map[string]int
+	tokens   map[string]time.Time
+	denied   []string
+	readOnly bool
 }
 
 var (

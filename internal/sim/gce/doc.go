@@ -14,8 +14,7 @@
 //
 // A real method, parameter (orderBy) or field that is not simulated is refused,
 // in bodies, filters and field selections alike. Only a method's main IAM
-// permission is checked. Reads are consistent, so Quirks.Lag does nothing; see
-// [Cloud.Hide].
+// permission is checked. Reads are consistent, so Quirks.Lag does nothing.
 //
 // # Operations
 //

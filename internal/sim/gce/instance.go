@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"path"
 	"slices"
-	"time"
 
 	"github.com/hawser/hawser/internal/sim"
 )
@@ -87,10 +86,8 @@ type Instance struct {
 	Type     string
 	Hostname string
 	// Tags default to the cluster's NodeTag. Give an empty slice for none.
-	Tags         []string
-	Labels       map[string]string
-	Spot         bool
-	NoForwarding bool
+	Tags   []string
+	Labels map[string]string
 	// Interfaces default to one that has only an internal IPv4 address.
 	Interfaces []Interface
 }
@@ -103,8 +100,7 @@ type Interface struct {
 	// Public adds an ephemeral external address, which a stopped machine lacks.
 	Public bool
 	// IPv6 is internal if it is a private address, and otherwise external.
-	IPv6     netip.Addr
-	IPv6Only bool
+	IPv6 netip.Addr
 	// Aliases are ranges out of the secondary range "pods".
 	Aliases []netip.Prefix
 }
@@ -159,11 +155,8 @@ func (c *Cloud) launch(spec Instance) *instance {
 	i := &instance{
 		meta: meta{Name: spec.Name}, spec: spec, labelled: labelled{spec.Labels, noLabels},
 		MachineType: linkPrefix + scope + "/machineTypes/" + cmp.Or(spec.Type, "e2-standard-4"),
-		Hostname:    spec.Hostname, CanIPForward: !spec.NoForwarding, Fingerprint: c.nextFingerprint(),
+		Hostname:    spec.Hostname, CanIPForward: true, Fingerprint: c.nextFingerprint(),
 		Tags: tags{spec.Tags, c.nextFingerprint()}, Scheduling: scheduling{ProvisioningModel: "STANDARD"},
-	}
-	if spec.Spot {
-		i.Scheduling = scheduling{true, "SPOT"}
 	}
 	for n := range spec.Interfaces {
 		i.NetworkInterfaces = append(i.NetworkInterfaces, c.newInterface(spec, n))
@@ -183,11 +176,9 @@ func (c *Cloud) newInterface(machine Instance, index int) networkInterface {
 		subnet := c.subnetFor(home, region, spec.Subnet)
 		nic.Network, nic.Subnetwork, within = subnet.Network, subnet.SelfLink, subnet.prefix
 	}
-	switch {
-	case spec.IPv6Only:
-	case index == 0 && machine.Address.IsValid():
+	if index == 0 && machine.Address.IsValid() {
 		nic.NetworkIP = machine.Address.String()
-	default:
+	} else {
 		nic.NetworkIP = c.ips.next(within).String()
 	}
 	if spec.Public {
@@ -293,11 +284,6 @@ func (c *Cloud) Recreate(machineID string) (next sim.Machine) {
 		next = c.launch(i.spec).machine()
 	})
 	return next
-}
-
-// Hide keeps a machine out of the API for a while.
-func (c *Cloud) Hide(machineID string, d time.Duration) {
-	c.withMachine(machineID, func(i *instance) { i.hiddenUntil = time.Now().Add(d) })
 }
 
 // SetHealthy decides whether a machine answers the health checks that reach it.

@@ -40,12 +40,6 @@ func (c *Cloud) ExpireTokens() {
 	clear(c.tokens)
 }
 
-// DisableAccount makes the service account's logins and tokens fail, or work again.
-func (c *Cloud) DisableAccount(disabled bool) {
-	defer c.lock()()
-	c.loginsOff = disabled
-}
-
 // SetReadOnly withholds the permission for every write, or grants it again.
 func (c *Cloud) SetReadOnly(readOnly bool) {
 	defer c.lock()()
@@ -89,7 +83,7 @@ func (c *Cloud) authenticate(header http.Header) error {
 		return refusal(http.StatusUnauthorized, "required", "Request is missing required authentication credential.")
 	}
 	// A client that holds a key may sign its own token.
-	if c.loginsOff || !time.Now().Before(c.tokens[token]) && !signedByAccount(token) {
+	if !time.Now().Before(c.tokens[token]) && !signedByAccount(token) {
 		return refusal(http.StatusUnauthorized, "authError", "Request had invalid authentication credentials.")
 	}
 	return nil
@@ -146,7 +140,7 @@ func (c *Cloud) serveMetadata(w http.ResponseWriter, r *http.Request, _ []byte) 
 		http.Error(w, "Missing Metadata-Flavor:Google header.", http.StatusForbidden)
 	case r.Method != http.MethodGet:
 		http.Error(w, "Method Not Allowed", http.StatusMethodNotAllowed)
-	case key == "instance/service-accounts/default/token" && !c.loginsOff:
+	case key == "instance/service-accounts/default/token":
 		c.writeToken(w)
 	case known:
 		w.Header().Set("Content-Type", "application/text")
@@ -165,7 +159,7 @@ func (c *Cloud) serveOAuth(w http.ResponseWriter, _ *http.Request, body []byte) 
 	switch {
 	case err != nil || form.Get("grant_type") != "urn:ietf:params:oauth:grant-type:jwt-bearer":
 		writeJSON(w, http.StatusBadRequest, problem{"unsupported_grant_type", "Invalid grant_type."})
-	case c.loginsOff || !signedByAccount(form.Get("assertion")):
+	case !signedByAccount(form.Get("assertion")):
 		writeJSON(w, http.StatusBadRequest, problem{"invalid_grant", "Invalid JWT Signature."})
 	default:
 		c.writeToken(w)

@@ -31,15 +31,13 @@ type meta struct {
 	SelfLink          string `json:"selfLink"`
 
 	// busy is the unfinished operation on it, if any.
-	busy        *operation
-	hiddenUntil time.Time
+	busy *operation
 }
 
 func (m *meta) base() *meta     { return m }
 func (m *meta) path() string    { return pathOf(m.SelfLink) }
 func (m *meta) scope() string   { return path.Dir(path.Dir(m.path())) }
 func (m *meta) project() string { return strings.SplitN(m.path(), "/", 3)[1] }
-func (m *meta) hidden() bool    { return time.Now().Before(m.hiddenUntil) }
 
 // provisioning means that the resource can be read but does not work yet.
 func (m *meta) provisioning() bool { return m.busy != nil && m.busy.OperationType == "insert" }
@@ -100,7 +98,7 @@ func (t *table[T]) at(link string) T { return t.byPath[pathOf(link)] }
 
 func (t *table[T]) get(path string) (T, error) {
 	item, ok := t.byPath[path]
-	if !ok || item.base().hidden() {
+	if !ok {
 		return item, notFound(path)
 	}
 	return item, nil
