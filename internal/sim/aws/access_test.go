@@ -65,7 +65,7 @@ func TestRolesAndKeys(t *testing.T) {
 		role := a.config
 		role.Credentials = aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(sts.NewFromConfig(a.config), "arn:aws:iam::123456789012:role/ccm",
 			func(o *stscreds.AssumeRoleOptions) { o.RoleSessionName = "one" }))
-		a.equal(*must(sts.NewFromConfig(role).GetCallerIdentity(a.Context(), nil)).Arn, "arn:aws:sts::123456789012:assumed-role/ccm/one")
+		a.equal(*sim.Must(sts.NewFromConfig(role).GetCallerIdentity(a.Context(), nil)).Arn, "arn:aws:sts::123456789012:assumed-role/ccm/one")
 		a.ExpireSessions()
 		a.equal(code(ec2.NewFromConfig(role).DescribeVpcs(a.Context(), nil)), "RequestExpired")
 		a.equal(code(a.ec2.DescribeVpcs(a.Context(), nil, func(o *ec2.Options) { o.Region = "eu-west-1" })), "AuthFailure")
@@ -80,8 +80,8 @@ func TestMetadataOverLoopback(t *testing.T) {
 	defer server.Close()
 	m := a.launch(1)
 	metadata := imds.New(imds.Options{Endpoint: server.URL, HTTPClient: server.Client(), ClientEnableState: imds.ClientEnabled})
-	a.equal(must(metadata.GetRegion(t.Context(), nil)).Region, awssim.Region)
-	a.equal(string(must(io.ReadAll(must(metadata.GetMetadata(t.Context(), &imds.GetMetadataInput{Path: "instance-id"})).Content))), m.ID)
+	a.equal(sim.Must(metadata.GetRegion(t.Context(), nil)).Region, awssim.Region)
+	a.equal(string(sim.Must(io.ReadAll(sim.Must(metadata.GetMetadata(t.Context(), &imds.GetMetadataInput{Path: "instance-id"})).Content))), m.ID)
 	a.equal(code(a.ec2.DescribeVpcs(t.Context(), nil, func(o *ec2.Options) {
 		o.Credentials = ec2rolecreds.New(func(o *ec2rolecreds.Options) { o.Client = metadata })
 	})), "")

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // attributes are the settings of a network load balancer or a target group.
@@ -16,7 +18,7 @@ type attributeList struct {
 }
 
 func (a attributes) list() attributeList {
-	return attributeList{each(sortedKeys(a), func(key string) attribute { return attribute{key, a[key]} })}
+	return attributeList{slice.Map(sortedKeys(a), func(key string) attribute { return attribute{key, a[key]} })}
 }
 
 type attributeRule struct {

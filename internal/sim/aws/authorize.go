@@ -4,6 +4,8 @@ import (
 	"maps"
 	"regexp"
 	"strings"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // UpstreamPolicy grants the EC2 and ELB actions that the upstream controller's
@@ -33,7 +35,7 @@ func AllowOnly(actions ...string) string {
 }
 
 func prefixed(scope, actions string) []string {
-	return each(strings.Fields(actions), func(action string) string { return scope + ":" + action })
+	return slice.Map(strings.Fields(actions), func(action string) string { return scope + ":" + action })
 }
 
 // authorize asks the policy about each resource that a request touches. Tags

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const (
@@ -156,7 +158,7 @@ func (c *Cloud) setNodes(b *balancer, nodes []*node) {
 }
 
 func (b *balancer) subnetIDs() []string {
-	return distinct(each(b.nodes, func(n *node) string { return n.subnet.id }))
+	return distinct(slice.Map(b.nodes, func(n *node) string { return n.subnet.id }))
 }
 
 func (b *balancer) samePlace(other *balancer) bool {

@@ -36,9 +36,9 @@ func (a *account) classicInput(groups ...string) *elb.CreateLoadBalancerInput {
 func TestClassicTraffic(t *testing.T) {
 	story(t, func(a *account) {
 		group := a.AddGroup("web", nil)
-		host := *must(a.elb.CreateLoadBalancer(a.Context(), a.classicInput(group))).DNSName
+		host := *sim.Must(a.elb.CreateLoadBalancer(a.Context(), a.classicInput(group))).DNSName
 		kept, stopped, elsewhere := a.launch(0), a.launch(1), a.launch(2)
-		must(a.elb.RegisterInstancesWithLoadBalancer(a.Context(), &elb.RegisterInstancesWithLoadBalancerInput{LoadBalancerName: web,
+		sim.Must(a.elb.RegisterInstancesWithLoadBalancer(a.Context(), &elb.RegisterInstancesWithLoadBalancerInput{LoadBalancerName: web,
 			Instances: []elbtypes.Instance{{InstanceId: &kept.ID}, {InstanceId: &stopped.ID}, {InstanceId: &elsewhere.ID}}}))
 		a.allow(group, fromRange("tcp", 80, "203.0.113.0/24"))
 		a.equal(a.reached(client, host, "TCP", 80), 0)
@@ -47,12 +47,12 @@ func TestClassicTraffic(t *testing.T) {
 		a.Stop(stopped.ID)
 		a.equal(a.Deliver(sim.Packet{Source: netip.MustParseAddr(client), To: host, Protocol: "TCP", Port: 80}),
 			[]sim.Delivery{{MachineID: kept.ID, Port: 30080, HealthPort: 30080}})
-		health := must(a.elb.DescribeInstanceHealth(a.Context(), &elb.DescribeInstanceHealthInput{LoadBalancerName: web})).InstanceStates
+		health := sim.Must(a.elb.DescribeInstanceHealth(a.Context(), &elb.DescribeInstanceHealthInput{LoadBalancerName: web})).InstanceStates
 		a.equal([]string{*health[0].State, *health[1].ReasonCode, *health[2].ReasonCode}, []string{"InService", "Instance", "ELB"})
 
 		a.Gate().SetQuirks(sim.Quirks{Slow: time.Minute})
 		a.revoke(a.net.NodeGroup, fromGroup(group))
-		must(a.elb.DeleteLoadBalancer(a.Context(), &elb.DeleteLoadBalancerInput{LoadBalancerName: web}))
+		sim.Must(a.elb.DeleteLoadBalancer(a.Context(), &elb.DeleteLoadBalancerInput{LoadBalancerName: web}))
 		a.equal(code(a.elb.DescribeLoadBalancers(a.Context(), &elb.DescribeLoadBalancersInput{LoadBalancerNames: []string{"web"}})), "LoadBalancerNotFound")
 		a.equal(a.deleteGroup(group), "DependencyViolation")
 		time.Sleep(time.Minute)
@@ -63,8 +63,8 @@ func TestClassicTraffic(t *testing.T) {
 func TestClassicSettings(t *testing.T) {
 	story(t, func(a *account) {
 		ctx, create := a.Context(), a.classicInput()
-		host := must(a.elb.CreateLoadBalancer(ctx, create)).DNSName
-		a.equal(must(a.elb.CreateLoadBalancer(ctx, create)).DNSName, host)
+		host := sim.Must(a.elb.CreateLoadBalancer(ctx, create)).DNSName
+		a.equal(sim.Must(a.elb.CreateLoadBalancer(ctx, create)).DNSName, host)
 		create.Scheme = new("internal")
 		a.equal(code(a.elb.CreateLoadBalancer(ctx, create)), "DuplicateLoadBalancerName")
 		listen := func(port int32, cert string) string {
@@ -74,27 +74,27 @@ func TestClassicSettings(t *testing.T) {
 		a.equal([]string{listen(80, certificate), listen(443, "typo"), listen(443, certificate)}, []string{"DuplicateListener", "CertificateNotFound", ""})
 		proxy := &elb.SetLoadBalancerPoliciesForBackendServerInput{LoadBalancerName: web, InstancePort: aws.Int32(30080), PolicyNames: []string{"proxy"}}
 		a.equal(code(a.elb.SetLoadBalancerPoliciesForBackendServer(ctx, proxy)), "PolicyNotFound")
-		must(a.elb.CreateLoadBalancerPolicy(ctx, &elb.CreateLoadBalancerPolicyInput{LoadBalancerName: web, PolicyName: new("proxy"), PolicyTypeName: new("ProxyProtocolPolicyType")}))
-		must(a.elb.SetLoadBalancerPoliciesForBackendServer(ctx, proxy))
+		sim.Must(a.elb.CreateLoadBalancerPolicy(ctx, &elb.CreateLoadBalancerPolicyInput{LoadBalancerName: web, PolicyName: new("proxy"), PolicyTypeName: new("ProxyProtocolPolicyType")}))
+		sim.Must(a.elb.SetLoadBalancerPoliciesForBackendServer(ctx, proxy))
 		check := func(timeout int32) string {
 			return code(a.elb.ConfigureHealthCheck(ctx, &elb.ConfigureHealthCheckInput{LoadBalancerName: web, HealthCheck: &elbtypes.HealthCheck{
 				Target: new("HTTP:31000/healthz"), Interval: aws.Int32(10), Timeout: &timeout, HealthyThreshold: aws.Int32(2), UnhealthyThreshold: aws.Int32(6)}}))
 		}
 		a.equal([]string{check(10), check(5)}, []string{"ValidationError", ""})
-		must(a.elb.AttachLoadBalancerToSubnets(ctx, &elb.AttachLoadBalancerToSubnetsInput{LoadBalancerName: web, Subnets: a.net.Subnets[2:]}))
+		sim.Must(a.elb.AttachLoadBalancerToSubnets(ctx, &elb.AttachLoadBalancerToSubnetsInput{LoadBalancerName: web, Subnets: a.net.Subnets[2:]}))
 		a.equal(code(a.elb.DetachLoadBalancerFromSubnets(ctx, &elb.DetachLoadBalancerFromSubnetsInput{LoadBalancerName: web, Subnets: a.net.Subnets})), "InvalidConfigurationRequest")
 
-		lb := must(a.elb.DescribeLoadBalancers(ctx, nil)).LoadBalancerDescriptions[0]
+		lb := sim.Must(a.elb.DescribeLoadBalancers(ctx, nil)).LoadBalancerDescriptions[0]
 		secure := lb.ListenerDescriptions[1]
 		a.equal([]any{*lb.Scheme, *lb.VPCId, lb.Subnets, *lb.HealthCheck.Target, *secure.Listener.InstanceProtocol, *secure.Listener.SSLCertificateId, lb.BackendServerDescriptions[0].PolicyNames},
 			[]any{"internet-facing", a.net.VPC, a.net.Subnets, "HTTP:31000/healthz", "TCP", certificate, []string{"proxy"}})
 		proxy.PolicyNames = []string{}
-		must(a.elb.SetLoadBalancerPoliciesForBackendServer(ctx, proxy))
-		a.equal(len(must(a.elb.DescribeLoadBalancers(ctx, nil)).LoadBalancerDescriptions[0].BackendServerDescriptions), 0)
+		sim.Must(a.elb.SetLoadBalancerPoliciesForBackendServer(ctx, proxy))
+		a.equal(len(sim.Must(a.elb.DescribeLoadBalancers(ctx, nil)).LoadBalancerDescriptions[0].BackendServerDescriptions), 0)
 
-		must(a.elb.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{LoadBalancerName: web,
+		sim.Must(a.elb.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{LoadBalancerName: web,
 			LoadBalancerAttributes: &elbtypes.LoadBalancerAttributes{ConnectionDraining: &elbtypes.ConnectionDraining{Enabled: true}}}))
-		got := must(a.elb.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerName: web})).LoadBalancerAttributes
+		got := sim.Must(a.elb.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerName: web})).LoadBalancerAttributes
 		a.equal([]any{got.ConnectionDraining.Enabled, *got.ConnectionDraining.Timeout, *got.ConnectionSettings.IdleTimeout}, []any{true, int32(300), int32(60)})
 	})
 }
@@ -104,11 +104,11 @@ func (a *account) nlb(in elbv2.CreateLoadBalancerInput) types.LoadBalancer {
 	if in.SubnetMappings == nil {
 		in.Subnets = a.net.Subnets
 	}
-	return must(a.v2.CreateLoadBalancer(a.Context(), &in)).LoadBalancers[0]
+	return sim.Must(a.v2.CreateLoadBalancer(a.Context(), &in)).LoadBalancers[0]
 }
 
 func (a *account) targetGroup(name string, protocol types.ProtocolEnum, machines ...sim.Machine) *string {
-	arn := must(a.v2.CreateTargetGroup(a.Context(), &elbv2.CreateTargetGroupInput{Name: &name, Protocol: protocol, Port: aws.Int32(30080), VpcId: &a.net.VPC,
+	arn := sim.Must(a.v2.CreateTargetGroup(a.Context(), &elbv2.CreateTargetGroupInput{Name: &name, Protocol: protocol, Port: aws.Int32(30080), VpcId: &a.net.VPC,
 		HealthCheckProtocol: "HTTP", HealthCheckPort: new("31000"), Tags: []types.Tag{{Key: new("team"), Value: new("blue")}}})).TargetGroups[0].TargetGroupArn
 	for _, m := range machines {
 		a.equal(a.register(arn, m), "")
@@ -126,7 +126,7 @@ func (a *account) listen(lb types.LoadBalancer, protocol types.ProtocolEnum, por
 }
 
 func (a *account) health(group *string) (states string) {
-	for _, t := range must(a.v2.DescribeTargetHealth(a.Context(), &elbv2.DescribeTargetHealthInput{TargetGroupArn: group})).TargetHealthDescriptions {
+	for _, t := range sim.Must(a.v2.DescribeTargetHealth(a.Context(), &elbv2.DescribeTargetHealthInput{TargetGroupArn: group})).TargetHealthDescriptions {
 		states += string(t.TargetHealth.State)
 	}
 	return states
@@ -184,7 +184,7 @@ func TestNLBRefusals(t *testing.T) {
 		a.Stop(m.ID)
 		a.equal(a.register(udp, m), "InvalidTarget")
 		toTCP := &elbv2.ModifyTargetGroupInput{TargetGroupArn: tcp, HealthCheckProtocol: "TCP"}
-		a.equal(must(a.v2.ModifyTargetGroup(ctx, toTCP)).TargetGroups[0].HealthCheckPath, (*string)(nil))
+		a.equal(sim.Must(a.v2.ModifyTargetGroup(ctx, toTCP)).TargetGroups[0].HealthCheckPath, (*string)(nil))
 		a.FreezeHealthChecks()
 		toTCP.TargetGroupArn = udp
 		a.equal(code(a.v2.ModifyTargetGroup(ctx, toTCP)), "InvalidConfigurationRequest")
@@ -192,12 +192,12 @@ func TestNLBRefusals(t *testing.T) {
 			Attributes: []types.TargetGroupAttribute{{Key: new("preserve_client_ip.enabled"), Value: new("false")}}})), "InvalidConfigurationRequest")
 		a.equal(code(a.v2.DescribeTags(ctx, &elbv2.DescribeTagsInput{ResourceArns: slices.Repeat([]string{*tcp}, 21)})), "ValidationError")
 
-		listener := must(a.v2.DescribeListeners(ctx, &elbv2.DescribeListenersInput{LoadBalancerArn: lb.LoadBalancerArn})).Listeners[0]
-		listener = must(a.v2.ModifyListener(ctx, &elbv2.ModifyListenerInput{ListenerArn: listener.ListenerArn, Protocol: "TLS",
+		listener := sim.Must(a.v2.DescribeListeners(ctx, &elbv2.DescribeListenersInput{LoadBalancerArn: lb.LoadBalancerArn})).Listeners[0]
+		listener = sim.Must(a.v2.ModifyListener(ctx, &elbv2.ModifyListenerInput{ListenerArn: listener.ListenerArn, Protocol: "TLS",
 			Certificates: []types.Certificate{{CertificateArn: new(certificate)}}})).Listeners[0]
 		a.equal([]string{*listener.SslPolicy, *listener.DefaultActions[0].TargetGroupArn}, []string{"ELBSecurityPolicy-2016-08", *tcp})
-		a.equal(*must(a.v2.DescribeTags(ctx, &elbv2.DescribeTagsInput{ResourceArns: []string{*tcp}})).TagDescriptions[0].Tags[0].Value, "blue")
-		limit := must(a.v2.DescribeAccountLimits(ctx, nil)).Limits[1]
+		a.equal(*sim.Must(a.v2.DescribeTags(ctx, &elbv2.DescribeTagsInput{ResourceArns: []string{*tcp}})).TagDescriptions[0].Tags[0].Value, "blue")
+		limit := sim.Must(a.v2.DescribeAccountLimits(ctx, nil)).Limits[1]
 		a.equal(*limit.Name+"="+*limit.Max, "network-load-balancers=1")
 	})
 }
@@ -213,9 +213,9 @@ func TestSlowNLB(t *testing.T) {
 		a.equal(append(seen(), string(lb.State.Code)), []any{"initial", 0, "provisioning"})
 		time.Sleep(time.Minute)
 		a.equal(seen(), []any{"healthy", 1})
-		must(a.v2.DeregisterTargets(a.Context(), &elbv2.DeregisterTargetsInput{TargetGroupArn: group, Targets: []types.TargetDescription{{Id: &m.ID}}}))
+		sim.Must(a.v2.DeregisterTargets(a.Context(), &elbv2.DeregisterTargetsInput{TargetGroupArn: group, Targets: []types.TargetDescription{{Id: &m.ID}}}))
 		a.equal(seen(), []any{"draining", 0})
-		must(a.v2.DeleteLoadBalancer(a.Context(), &elbv2.DeleteLoadBalancerInput{LoadBalancerArn: lb.LoadBalancerArn}))
+		sim.Must(a.v2.DeleteLoadBalancer(a.Context(), &elbv2.DeleteLoadBalancerInput{LoadBalancerArn: lb.LoadBalancerArn}))
 		remove := &elbv2.DeleteTargetGroupInput{TargetGroupArn: group}
 		a.equal(code(a.v2.DeleteTargetGroup(a.Context(), remove)), "ResourceInUse")
 		time.Sleep(time.Minute)

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 type classic struct {
@@ -117,12 +119,12 @@ func (lb *classic) item() classicItem {
 	item := classicItem{
 		LoadBalancerName: lb.name, Scheme: lb.scheme, CreatedTime: timestamp(lb.created), dnsName: dnsName{lb.dnsName},
 		CanonicalHostedZoneNameID: "Z1H1FL5HABSF5", VPCID: lb.vpc.id, Subnets: lb.subnetIDs(), SecurityGroups: ids(lb.groups),
-		AvailabilityZones: each(lb.nodes, func(n *node) string { return n.subnet.zone.id }),
+		AvailabilityZones: slice.Map(lb.nodes, func(n *node) string { return n.subnet.zone.id }),
 		Instances:         lb.instanceRefs().Instances, HealthCheck: lb.check,
-		ListenerDescriptions: each(sortedKeys(lb.listeners), func(port int) listenerDescription {
+		ListenerDescriptions: slice.Map(sortedKeys(lb.listeners), func(port int) listenerDescription {
 			return listenerDescription{lb.listeners[port].listenerSpec, lb.listeners[port].policies}
 		}),
-		BackendServerDescriptions: each(sortedKeys(lb.backendPolicies), func(port int) backendDescription {
+		BackendServerDescriptions: slice.Map(sortedKeys(lb.backendPolicies), func(port int) backendDescription {
 			return backendDescription{port, lb.backendPolicies[port]}
 		}),
 	}
@@ -145,7 +147,7 @@ func (c *Cloud) describeClassics(in struct {
 	if len(in.LoadBalancerNames) == 0 {
 		found, out.NextMarker, err = elbPage(c, &c.classics, in.marker, everything)
 	}
-	out.LoadBalancerDescriptions = each(found, (*classic).item)
+	out.LoadBalancerDescriptions = slice.Map(found, (*classic).item)
 	return out, err
 }
 

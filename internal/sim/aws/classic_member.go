@@ -5,6 +5,8 @@ import (
 	"maps"
 	"regexp"
 	"strconv"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 type classicCheck struct {
@@ -55,7 +57,7 @@ type instanceRefs struct {
 }
 
 func (lb *classic) instanceRefs() instanceRefs {
-	return instanceRefs{each(sortedKeys(lb.members), func(id string) instanceRef { return instanceRef{id} })}
+	return instanceRefs{slice.Map(sortedKeys(lb.members), func(id string) instanceRef { return instanceRef{id} })}
 }
 
 type memberChange struct {

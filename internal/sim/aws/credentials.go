@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"k8s.io/utils/ptr"
 )
 
 const userARN = "arn:aws:iam::" + AccountID + ":user/controller"
@@ -97,7 +99,7 @@ func (c *Cloud) assumeRole(in struct {
 	if !ok {
 		return out, &apiError{http.StatusForbidden, "AccessDenied", "User: " + userARN + " is not authorized to perform: sts:AssumeRole on resource: " + in.RoleARN}
 	}
-	seconds := valueOr(in.DurationSeconds, 3600)
+	seconds := ptr.Deref(in.DurationSeconds, 3600)
 	if err := checkRange("DurationSeconds", seconds, 900, 43200); err != nil {
 		return out, err
 	}

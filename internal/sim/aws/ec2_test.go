@@ -17,7 +17,7 @@ import (
 
 func (a *account) instances(in ec2.DescribeInstancesInput) (all []types.Instance, pages int) {
 	for p := ec2.NewDescribeInstancesPaginator(a.ec2, &in); p.HasMorePages(); pages++ {
-		for _, r := range must(p.NextPage(a.Context())).Reservations {
+		for _, r := range sim.Must(p.NextPage(a.Context())).Reservations {
 			all = append(all, r.Instances...)
 		}
 	}
@@ -45,11 +45,11 @@ func TestInstanceShape(t *testing.T) {
 				[]any{int32(0), 3, *i.Ipv6Address, *i.PublicIpAddress})
 			a.equal(primary.PrivateIpAddresses[1].Primary == nil, sparse)
 		}
-		topology := must(a.ec2.DescribeInstanceTopology(a.Context(), &ec2.DescribeInstanceTopologyInput{InstanceIds: []string{m.ID, a.launch(0).ID}})).Instances
+		topology := sim.Must(a.ec2.DescribeInstanceTopology(a.Context(), &ec2.DescribeInstanceTopologyInput{InstanceIds: []string{m.ID, a.launch(0).ID}})).Instances
 		a.equal([]any{len(topology), topology[0].NetworkNodes}, []any{1, []string{"nn-1", "nn-2"}})
 
 		task := a.LaunchFargate(sim.Launch{Cluster: "prod", Zone: 1})
-		eni := must(a.ec2.DescribeNetworkInterfaces(a.Context(), &ec2.DescribeNetworkInterfacesInput{Filters: where("private-ip-address", task.Address.String())}))
+		eni := sim.Must(a.ec2.DescribeNetworkInterfaces(a.Context(), &ec2.DescribeNetworkInterfacesInput{Filters: where("private-ip-address", task.Address.String())}))
 		a.equal(*eni.NetworkInterfaces[0].AvailabilityZone, "us-west-2b")
 	})
 }
@@ -57,13 +57,13 @@ func TestInstanceShape(t *testing.T) {
 func TestNetworkShape(t *testing.T) {
 	story(t, func(a *account) {
 		a.Network("other")
-		zones := must(a.ec2.DescribeAvailabilityZones(a.Context(), nil)).AvailabilityZones
+		zones := sim.Must(a.ec2.DescribeAvailabilityZones(a.Context(), nil)).AvailabilityZones
 		a.equal([]any{len(zones), *zones[0].ZoneName, *zones[0].ZoneId, *zones[0].ZoneType}, []any{3, "us-west-2a", "usw2-az2", "availability-zone"})
-		vpc := must(a.ec2.DescribeVpcs(a.Context(), nil)).Vpcs[0]
+		vpc := sim.Must(a.ec2.DescribeVpcs(a.Context(), nil)).Vpcs[0]
 		a.equal([]string{*vpc.CidrBlockAssociationSet[0].CidrBlock, *vpc.Ipv6CidrBlockAssociationSet[0].Ipv6CidrBlock}, []string{"172.20.0.0/16", "2001:db8:a000::/56"})
-		subnets := must(a.ec2.DescribeSubnets(a.Context(), &ec2.DescribeSubnetsInput{Filters: where("tag-key", "kubernetes.io/cluster/prod")})).Subnets
+		subnets := sim.Must(a.ec2.DescribeSubnets(a.Context(), &ec2.DescribeSubnetsInput{Filters: where("tag-key", "kubernetes.io/cluster/prod")})).Subnets
 		a.equal([]any{len(subnets), *subnets[1].CidrBlock, *subnets[1].AvailableIpAddressCount}, []any{3, "172.20.32.0/19", int32(8187)})
-		table := must(a.ec2.DescribeRouteTables(a.Context(), &ec2.DescribeRouteTablesInput{Filters: where("association.subnet-id", a.net.Subnets[2])})).RouteTables[0]
+		table := sim.Must(a.ec2.DescribeRouteTables(a.Context(), &ec2.DescribeRouteTablesInput{Filters: where("association.subnet-id", a.net.Subnets[2])})).RouteTables[0]
 		a.equal([]any{*table.RouteTableId, len(table.Associations), (*table.Routes[0].GatewayId)[:4]}, []any{a.net.RouteTable, 3, "igw-"})
 	})
 }
@@ -121,7 +121,7 @@ func TestRoutes(t *testing.T) {
 			return code(a.ec2.CreateRoute(a.Context(), &ec2.CreateRouteInput{RouteTableId: &a.net.RouteTable, DestinationCidrBlock: &cidr, InstanceId: &id}))
 		}
 		forward := func(id string) {
-			must(a.ec2.ModifyInstanceAttribute(a.Context(), &ec2.ModifyInstanceAttributeInput{InstanceId: &id, SourceDestCheck: &types.AttributeBooleanValue{Value: new(false)}}))
+			sim.Must(a.ec2.ModifyInstanceAttribute(a.Context(), &ec2.ModifyInstanceAttributeInput{InstanceId: &id, SourceDestCheck: &types.AttributeBooleanValue{Value: new(false)}}))
 		}
 		a.LimitRoutes("prod", 1)
 		a.equal(create("10.244.1.0/24", first.ID), "")
@@ -132,15 +132,15 @@ func TestRoutes(t *testing.T) {
 		forward(first.ID)
 		forward(second.ID)
 		a.equal(a.NextHop("prod", pod), first.ID)
-		must(a.ec2.CreateRoute(a.Context(), &ec2.CreateRouteInput{RouteTableId: &a.net.RouteTable, DestinationIpv6CidrBlock: new("fd00:1::/64"), InstanceId: &second.ID}))
+		sim.Must(a.ec2.CreateRoute(a.Context(), &ec2.CreateRouteInput{RouteTableId: &a.net.RouteTable, DestinationIpv6CidrBlock: new("fd00:1::/64"), InstanceId: &second.ID}))
 		a.equal(a.NextHop("prod", netip.MustParseAddr("fd00:1::5")), second.ID)
 		a.Launch(sim.Launch{Cluster: "other"})
 		a.equal(a.NextHop("other", pod), "")
 
 		a.Terminate(first.ID)
-		route := must(a.ec2.DescribeRouteTables(a.Context(), &ec2.DescribeRouteTablesInput{RouteTableIds: []string{a.net.RouteTable}})).RouteTables[0].Routes[1]
+		route := sim.Must(a.ec2.DescribeRouteTables(a.Context(), &ec2.DescribeRouteTablesInput{RouteTableIds: []string{a.net.RouteTable}})).RouteTables[0].Routes[1]
 		a.equal([]any{route.State, route.InstanceId, a.NextHop("prod", pod)}, []any{types.RouteStateBlackhole, (*string)(nil), ""})
-		must(a.ec2.ReplaceRoute(a.Context(), &ec2.ReplaceRouteInput{RouteTableId: &a.net.RouteTable, DestinationCidrBlock: route.DestinationCidrBlock, InstanceId: &second.ID}))
+		sim.Must(a.ec2.ReplaceRoute(a.Context(), &ec2.ReplaceRouteInput{RouteTableId: &a.net.RouteTable, DestinationCidrBlock: route.DestinationCidrBlock, InstanceId: &second.ID}))
 		a.equal(a.NextHop("prod", pod), second.ID)
 
 		a.launch(2)
@@ -160,18 +160,18 @@ func TestSecurityGroups(t *testing.T) {
 	story(t, func(a *account) {
 		a.SetQuotas(awssim.Quotas{RulesPerGroup: 2})
 		create := &ec2.CreateSecurityGroupInput{GroupName: new("web"), Description: new("Web (default/web)"), VpcId: &a.net.VPC}
-		id := *must(a.ec2.CreateSecurityGroup(a.Context(), create)).GroupId
+		id := *sim.Must(a.ec2.CreateSecurityGroup(a.Context(), create)).GroupId
 		a.equal(code(a.ec2.CreateSecurityGroup(a.Context(), create)), "InvalidGroup.Duplicate")
 		a.equal(a.allow(id, fromRange("6", 80, "10.1.2.3/8"), fromRange("TCP", 80, "192.0.2.0/24")), "")
 		a.equal(a.allow(id, fromRange("tcp", 80, "10.0.0.0/8")), "InvalidPermission.Duplicate")
 		a.equal(a.allow(id, fromRange("tcp", 81, "10.0.0.0/8")), "RulesPerSecurityGroupLimitExceeded")
 		a.equal(a.allow(id, fromRange("tcp", 81, "::/0")), "InvalidParameterValue")
 		a.equal(a.revoke(id, fromRange("tcp", 80, "10.0.0.0/8"), fromRange("udp", 80, "10.0.0.0/8")), "InvalidPermission.NotFound")
-		rules := must(a.ec2.DescribeSecurityGroups(a.Context(), &ec2.DescribeSecurityGroupsInput{GroupIds: []string{id}})).SecurityGroups[0].IpPermissions
+		rules := sim.Must(a.ec2.DescribeSecurityGroups(a.Context(), &ec2.DescribeSecurityGroupsInput{GroupIds: []string{id}})).SecurityGroups[0].IpPermissions
 		a.equal([]any{len(rules), *rules[0].IpProtocol, len(rules[0].IpRanges), *rules[0].IpRanges[0].CidrIp}, []any{1, "tcp", 2, "10.0.0.0/8"})
 
 		a.equal(a.allow(a.net.NodeGroup, fromGroup(id)), "")
-		naming := must(a.ec2.DescribeSecurityGroups(a.Context(), &ec2.DescribeSecurityGroupsInput{Filters: where("ip-permission.group-id", id)})).SecurityGroups
+		naming := sim.Must(a.ec2.DescribeSecurityGroups(a.Context(), &ec2.DescribeSecurityGroupsInput{Filters: where("ip-permission.group-id", id)})).SecurityGroups
 		a.equal(*naming[0].GroupId, a.net.NodeGroup)
 		a.equal(a.deleteGroup(id), "DependencyViolation")
 		a.equal(a.revoke(a.net.NodeGroup, naming[0].IpPermissions...), "")
@@ -191,7 +191,7 @@ func TestTags(t *testing.T) {
 			a.equal(add(fmt.Sprint(i)), "")
 		}
 		a.equal(add("one-too-many"), "TagLimitExceeded")
-		must(a.ec2.DeleteTags(a.Context(), &ec2.DeleteTagsInput{Resources: []string{id}, Tags: []types.Tag{{Key: new("0")}, {Key: new("1"), Value: new("other")}}}))
+		sim.Must(a.ec2.DeleteTags(a.Context(), &ec2.DeleteTagsInput{Resources: []string{id}, Tags: []types.Tag{{Key: new("0")}, {Key: new("1"), Value: new("other")}}}))
 		a.equal([]string{a.Tags(id)["0"], a.Tags(id)["1"]}, []string{"", "v"})
 	})
 }
@@ -201,13 +201,13 @@ func TestVolumes(t *testing.T) {
 		a.Gate().SetQuirks(sim.Quirks{Slow: time.Minute})
 		near, far := a.launch(0), a.launch(1)
 		create := ec2.CreateVolumeInput{AvailabilityZone: &near.Zone, Size: aws.Int32(10), VolumeType: "gp3", ClientToken: new("pv-1"), Encrypted: new(true)}
-		v := must(a.ec2.CreateVolume(a.Context(), &create))
+		v := sim.Must(a.ec2.CreateVolume(a.Context(), &create))
 		a.equal([]any{v.State, *v.Iops, *v.Throughput, *v.KmsKeyId}, []any{types.VolumeStateCreating, int32(3000), int32(125), awssim.KMSKey})
-		a.equal(must(a.ec2.CreateVolume(a.Context(), &create)).VolumeId, v.VolumeId)
+		a.equal(sim.Must(a.ec2.CreateVolume(a.Context(), &create)).VolumeId, v.VolumeId)
 		create.Size = aws.Int32(11)
 		a.equal(code(a.ec2.CreateVolume(a.Context(), &create)), "IdempotentParameterMismatch")
 		create.ClientToken, create.KmsKeyId = new("pv-2"), new("alias/typo")
-		doomed := must(a.ec2.CreateVolume(a.Context(), &create))
+		doomed := sim.Must(a.ec2.CreateVolume(a.Context(), &create))
 
 		attach := func(id string) string {
 			return code(a.ec2.AttachVolume(a.Context(), &ec2.AttachVolumeInput{VolumeId: v.VolumeId, InstanceId: &id, Device: new("/dev/xvdaa")}))
@@ -226,13 +226,13 @@ func TestVolumes(t *testing.T) {
 		a.equal(code(a.ec2.DescribeVolumesModifications(a.Context(), changes)), "InvalidVolumeModification.NotFound")
 		a.equal([]string{resize(5), resize(20), resize(30)}, []string{"InvalidParameterValue", "", "IncorrectModificationState"})
 		time.Sleep(time.Minute)
-		a.equal(string(must(a.ec2.DescribeVolumesModifications(a.Context(), changes)).VolumesModifications[0].ModificationState), "completed")
-		seen := must(a.ec2.DescribeVolumes(a.Context(), &ec2.DescribeVolumesInput{Filters: where("attachment.instance-id", near.ID)})).Volumes[0]
+		a.equal(string(sim.Must(a.ec2.DescribeVolumesModifications(a.Context(), changes)).VolumesModifications[0].ModificationState), "completed")
+		seen := sim.Must(a.ec2.DescribeVolumes(a.Context(), &ec2.DescribeVolumesInput{Filters: where("attachment.instance-id", near.ID)})).Volumes[0]
 		a.equal([]any{*seen.Size, seen.Attachments[0].State}, []any{int32(20), types.VolumeAttachmentStateAttached})
 		found, _ := a.instances(ec2.DescribeInstancesInput{InstanceIds: []string{near.ID}})
 		a.equal(found[0].BlockDeviceMappings[0].Ebs.VolumeId, v.VolumeId)
 
-		must(a.ec2.DetachVolume(a.Context(), &ec2.DetachVolumeInput{VolumeId: v.VolumeId}))
+		sim.Must(a.ec2.DetachVolume(a.Context(), &ec2.DetachVolumeInput{VolumeId: v.VolumeId}))
 		a.equal(remove(v.VolumeId), "VolumeInUse")
 		time.Sleep(time.Minute)
 		a.equal(remove(v.VolumeId), "")

@@ -1,6 +1,10 @@
 package awssim
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/hawser/hawser/internal/slice"
+)
 
 const maxDescribed = 20
 
@@ -44,7 +48,7 @@ func (c *Cloud) describeClassicTags(in struct {
 		return tagDescriptions{}, err
 	}
 	found, err := findEach(in.LoadBalancerNames, c.findClassic)
-	return tagDescriptions{each(found, func(lb *classic) tagDescription {
+	return tagDescriptions{slice.Map(found, func(lb *classic) tagDescription {
 		return tagDescription{LoadBalancerName: lb.name, Tags: lb.tags.list()}
 	})}, err
 }
@@ -65,7 +69,7 @@ func (c *Cloud) removeClassicTags(in struct {
 	Tags              []struct{ Key string } `aws:",required"`
 }) (nothing, error) {
 	objects, err := findEach(in.LoadBalancerNames, c.classicObject)
-	removeTags(objects, each(in.Tags, func(t struct{ Key string }) string { return t.Key }))
+	removeTags(objects, slice.Map(in.Tags, func(t struct{ Key string }) string { return t.Key }))
 	return nothing{}, err
 }
 
@@ -76,7 +80,7 @@ func (c *Cloud) describeV2Tags(in struct {
 		return tagDescriptions{}, err
 	}
 	found, err := findEach(in.ResourceARNs, c.v2Object)
-	return tagDescriptions{each(found, func(o *object) tagDescription {
+	return tagDescriptions{slice.Map(found, func(o *object) tagDescription {
 		return tagDescription{ResourceARN: o.arn, Tags: o.tags.list()}
 	})}, err
 }

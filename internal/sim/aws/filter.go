@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/utils/ptr"
 )
 
 type filter struct {
@@ -84,10 +86,10 @@ func (l listing[T]) list(c *Cloud, s *store[T], ids []string, q query) ([]T, nex
 		items, err := l.byID(s, ids, visible)
 		return slices.DeleteFunc(items, func(item T) bool { return !matches(item) }), nextToken{}, err
 	}
-	if size := valueOr(q.MaxResults, 5); size < 5 || size > 1000 {
+	if size := ptr.Deref(q.MaxResults, 5); size < 5 || size > 1000 {
 		return nil, nextToken{}, refuse(invalidValue, "Value ( %d ) for parameter maxResults is invalid. Expecting a value from 5 to 1000.", size)
 	}
-	items, next, ok := s.page(q.NextToken, c.pageSize(valueOr(q.MaxResults, 0)), func(item T) bool { return visible(item) && matches(item) })
+	items, next, ok := s.page(q.NextToken, c.pageSize(ptr.Deref(q.MaxResults, 0)), func(item T) bool { return visible(item) && matches(item) })
 	if !ok {
 		return nil, nextToken{}, refuse("InvalidPaginationToken", "The token '%s' is invalid", q.NextToken)
 	}

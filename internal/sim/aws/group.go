@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // group is a security group. Its one outbound rule allows everything.
@@ -36,7 +39,7 @@ func (c *Cloud) addGroup(v *vpc, name, description string) *group {
 func (c *Cloud) AddGroup(name string, tags map[string]string) string {
 	defer c.lock()()
 	g := c.addGroup(c.vpc, name, name)
-	g.tags = must(ec2Tags.merge(tags, nil))
+	g.tags = sim.Must(ec2Tags.merge(tags, nil))
 	return g.id
 }
 
@@ -50,14 +53,14 @@ var groupListing = listing[*group]{
 		"description":            one(func(g *group) string { return g.description }),
 		"vpc-id":                 one(func(g *group) string { return g.vpc.id }),
 		"ip-permission.group-id": func(g *group) []string { return ids(g.peers()) },
-		"ip-permission.protocol": func(g *group) []string { return each(g.rules, func(r *rule) string { return r.protocol }) },
-		"ip-permission.cidr":     func(g *group) []string { return each(g.rules, func(r *rule) string { return r.cidr.String() }) },
+		"ip-permission.protocol": func(g *group) []string { return slice.Map(g.rules, func(r *rule) string { return r.protocol }) },
+		"ip-permission.cidr":     func(g *group) []string { return slice.Map(g.rules, func(r *rule) string { return r.cidr.String() }) },
 	},
 }
 
 // peers returns the groups that g's rules name.
 func (g *group) peers() []*group {
-	return without(each(g.rules, func(r *rule) *group { return r.peer }), nil)
+	return sim.Without(slice.Map(g.rules, func(r *rule) *group { return r.peer }), nil)
 }
 
 type groupItem struct {
@@ -75,7 +78,7 @@ func (c *Cloud) describeGroups(in struct {
 }, err error) {
 	found, next, err := groupListing.list(c, &c.groups, in.GroupID, in.query)
 	egress := []permission{{IPProtocol: allProtocols, IPRanges: []ipRange{{CIDRIP: "0.0.0.0/0"}}, IPv6Ranges: []ipv6Range{{CIDRIPv6: "::/0"}}}}
-	out.nextToken, out.SecurityGroupInfo = next, each(found, func(g *group) groupItem {
+	out.nextToken, out.SecurityGroupInfo = next, slice.Map(found, func(g *group) groupItem {
 		return groupItem{g.id, g.name, g.description, g.vpc.id, AccountID, g.arn, c.permissions(g), egress, g.tags.list()}
 	})
 	return out, err

@@ -47,13 +47,6 @@ func story(t *testing.T, run func(*account)) {
 	synctest.Test(t, func(t *testing.T) { run(newAccount(t)) })
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // code returns the error code of a call, or "" if it succeeded.
 func code[T any](_ T, err error) string {
 	if refusal, ok := errors.AsType[smithy.APIError](err); ok {

@@ -4,6 +4,10 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 var instanceListing = listing[*instance]{
@@ -44,7 +48,7 @@ var interfaceListing = listing[*netInterface]{
 	},
 }
 
-func privateAddresses(n *netInterface) []string { return each(n.addresses, netip.Addr.String) }
+func privateAddresses(n *netInterface) []string { return slice.Map(n.addresses, netip.Addr.String) }
 
 func ipv6Addresses(n *netInterface) []string {
 	return choose(n.ipv6.IsValid(), []string{n.ipv6.String()}, nil)
@@ -67,7 +71,7 @@ func ofPrimary(values func(*netInterface) []string) func(*instance) []string {
 }
 
 func ofEvery(values func(*netInterface) []string) func(*instance) []string {
-	return func(i *instance) []string { return slices.Concat(each(i.interfaces, values)...) }
+	return func(i *instance) []string { return slices.Concat(slice.Map(i.interfaces, values)...) }
 }
 
 type groupRef struct{ GroupID, GroupName string }
@@ -105,11 +109,11 @@ func (n *netInterface) item() interfaceItem {
 	item := interfaceItem{
 		NetworkInterfaceID: n.id, SubnetID: n.subnet.id, VPCID: n.subnet.vpc.id, OwnerID: AccountID, Status: "in-use",
 		PrivateIPAddress: n.addresses[0].String(), PrivateDNSName: privateName(n.addresses[0]), SourceDestCheck: &n.sourceDestCheck,
-		GroupSet: each(n.groups, func(g *group) groupRef { return groupRef{g.id, g.name} }),
-		PrivateIPAddressesSet: each(n.addresses, func(a netip.Addr) privateAddressItem {
+		GroupSet: slice.Map(n.groups, func(g *group) groupRef { return groupRef{g.id, g.name} }),
+		PrivateIPAddressesSet: slice.Map(n.addresses, func(a netip.Addr) privateAddressItem {
 			return privateAddressItem{a.String(), privateName(a), a == n.addresses[0]}
 		}),
-		IPv6AddressesSet: each(ipv6Addresses(n), func(a string) ipv6Item { return ipv6Item{a, n.device == 0} }),
+		IPv6AddressesSet: slice.Map(ipv6Addresses(n), func(a string) ipv6Item { return ipv6Item{a, n.device == 0} }),
 	}
 	item.Attachment.DeviceIndex, item.Attachment.Status = &n.device, "attached"
 	if n.public.IsValid() && n.owner.state != Stopped {
@@ -136,7 +140,7 @@ type instanceItem struct {
 
 func (i *instance) item() instanceItem {
 	item := instanceItem{InstanceID: i.id, InstanceType: i.instanceType, LaunchTime: timestamp(i.created), RootDeviceName: rootDevice,
-		PrivateDNSName: i.dnsName, TagSet: i.tags.list(), NetworkInterfaceSet: each(i.interfaces, (*netInterface).item)}
+		PrivateDNSName: i.dnsName, TagSet: i.tags.list(), NetworkInterfaceSet: slice.Map(i.interfaces, (*netInterface).item)}
 	item.InstanceState.Code, item.InstanceState.Name = new(stateCodes[i.state]), i.state
 	item.Placement.AvailabilityZone, item.Placement.AvailabilityZoneID = i.zone.id, i.zone.zoneID
 	if len(i.interfaces) > 0 {
@@ -164,7 +168,7 @@ func (c *Cloud) describeInstances(in struct {
 }, err error) {
 	found, next, err := instanceListing.list(c, &c.instances, in.InstanceID, in.query)
 	devices := c.devices()
-	out.nextToken, out.ReservationSet = next, each(found, func(i *instance) reservation {
+	out.nextToken, out.ReservationSet = next, slice.Map(found, func(i *instance) reservation {
 		item := i.item()
 		item.BlockDeviceMapping = devices[i]
 		return reservation{"r" + strings.TrimPrefix(i.id, "i"), AccountID, []instanceItem{item}}
@@ -180,7 +184,7 @@ func (c *Cloud) describeInterfaces(in struct {
 	nextToken
 }, err error) {
 	found, next, err := interfaceListing.list(c, &c.interfaces, in.NetworkInterfaceID, in.query)
-	out.nextToken, out.NetworkInterfaceSet = next, each(found, func(n *netInterface) interfaceItem {
+	out.nextToken, out.NetworkInterfaceSet = next, slice.Map(found, func(n *netInterface) interfaceItem {
 		item := n.item()
 		item.AvailabilityZone, item.Attachment.InstanceID, item.TagSet = n.subnet.zone.id, n.instanceID(), n.tags.list()
 		return item
@@ -209,9 +213,9 @@ func (c *Cloud) describeTopology(in struct {
 	}
 	l := instanceListing
 	l.shown = func(_ *Cloud, i *instance) bool { return i.state == Running && len(i.topology) > 0 }
-	in.MaxResults = new(valueOr(in.MaxResults, 20))
+	in.MaxResults = new(ptr.Deref(in.MaxResults, 20))
 	found, next, err := l.list(c, &c.instances, nil, in.query)
-	out.nextToken, out.InstanceSet = next, each(found, func(i *instance) topologyItem {
+	out.nextToken, out.InstanceSet = next, slice.Map(found, func(i *instance) topologyItem {
 		return topologyItem{i.id, i.instanceType, i.zone.id, i.zone.zoneID, i.topology}
 	})
 	return out, err

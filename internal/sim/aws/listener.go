@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const sslPolicyPrefix = "ELBSecurityPolicy-"
@@ -67,10 +70,10 @@ type listenerList struct {
 }
 
 func listenerItems(listeners ...*listener) listenerList {
-	return listenerList{Listeners: each(listeners, func(l *listener) listenerItem {
+	return listenerList{Listeners: slice.Map(listeners, func(l *listener) listenerItem {
 		forward := action{Type: "forward", TargetGroupARN: l.group.id, ForwardConfig: forwardConfig{[]weightedGroup{{TargetGroupARN: l.group.id}}}}
 		return listenerItem{l.id, l.lb.id, listenerInput{l.port, l.protocol, l.sslPolicy,
-			without([]certificate{{l.certificate}}, certificate{}), without([]string{l.alpn}, ""), []action{forward}}}
+			sim.Without([]certificate{{l.certificate}}, certificate{}), sim.Without([]string{l.alpn}, ""), []action{forward}}}
 	})}
 }
 
@@ -113,8 +116,8 @@ func (c *Cloud) forwardedTo(actions []action) (*targetGroup, error) {
 	if len(actions) != 1 || actions[0].Type != "forward" {
 		return nil, refuse("InvalidLoadBalancerAction", "A network load balancer's listener needs exactly one action, of type 'forward'")
 	}
-	arns := each(actions[0].ForwardConfig.TargetGroups, func(g weightedGroup) string { return g.TargetGroupARN })
-	if arns = without(distinct(append(arns, actions[0].TargetGroupARN)), ""); len(arns) != 1 {
+	arns := slice.Map(actions[0].ForwardConfig.TargetGroups, func(g weightedGroup) string { return g.TargetGroupARN })
+	if arns = sim.Without(distinct(append(arns, actions[0].TargetGroupARN)), ""); len(arns) != 1 {
 		return nil, refuse(validationError, "A forward action needs exactly one target group ARN")
 	}
 	return c.findTargetGroup(arns[0])
@@ -211,7 +214,7 @@ func (c *Cloud) modifyListener(in struct {
 	if err := c.checkTargetQuotas(append(l.lb.targetGroups(l), draft.group), nil); err != nil {
 		return listenerList{}, err
 	}
-	l.group.listeners = without(l.group.listeners, l)
+	l.group.listeners = sim.Without(l.group.listeners, l)
 	l.listenerSettings = draft.listenerSettings
 	l.group.listeners = append(l.group.listeners, l)
 	return listenerItems(l), nil
@@ -219,7 +222,7 @@ func (c *Cloud) modifyListener(in struct {
 
 // targetGroups returns the group of each listener but one.
 func (lb *nlb) targetGroups(except *listener) []*targetGroup {
-	return each(without(lb.listeners, except), func(l *listener) *targetGroup { return l.group })
+	return slice.Map(sim.Without(lb.listeners, except), func(l *listener) *targetGroup { return l.group })
 }
 
 func (c *Cloud) deleteListener(in listenerARN) (nothing, error) {
@@ -231,7 +234,7 @@ func (c *Cloud) deleteListener(in listenerARN) (nothing, error) {
 }
 
 func (c *Cloud) removeListener(l *listener) {
-	l.lb.listeners, l.group.listeners = without(l.lb.listeners, l), without(l.group.listeners, l)
+	l.lb.listeners, l.group.listeners = sim.Without(l.lb.listeners, l), sim.Without(l.group.listeners, l)
 	c.listeners.remove(l.id)
 }
 

@@ -95,7 +95,7 @@ func (c *Cloud) LaunchInstance(want Instance) sim.Machine {
 	maps.Copy(i.tags, want.Tags)
 	groups := []*group{k.group}
 	if want.Groups != nil {
-		groups = must(findEach(want.Groups, c.findGroup))
+		groups = sim.Must(findEach(want.Groups, c.findGroup))
 	}
 	primary := c.addInterface(i, s, want.Address, want.Secondary, groups)
 	addr := primary.addresses[0]
@@ -117,7 +117,7 @@ func (c *Cloud) LaunchInstance(want Instance) sim.Machine {
 
 func (c *Cloud) subnetFor(k *cluster, want Instance) *subnet {
 	if want.Subnet != "" {
-		return must(subnetListing.find(&c.subnets, want.Subnet))
+		return sim.Must(subnetListing.find(&c.subnets, want.Subnet))
 	}
 	for s := range c.subnets.all() {
 		if s.vpc == c.vpc && s.cidr.Contains(want.Address) {
@@ -152,7 +152,7 @@ func (c *Cloud) addInterface(owner *instance, s *subnet, addr netip.Addr, second
 // many secondary addresses, and returns its addresses, the primary first.
 func (c *Cloud) AddInterface(machineID string, secondary int) []netip.Addr {
 	defer c.lock()()
-	i := must(c.findInstance(machineID))
+	i := sim.Must(c.findInstance(machineID))
 	first := i.interfaces[0]
 	n := c.addInterface(i, first.subnet, netip.Addr{}, secondary, first.groups)
 	if first.ipv6.IsValid() {
@@ -190,7 +190,7 @@ func (c *Cloud) SetState(machineID string, state State) {
 		c.removeInterface(n)
 		return
 	}
-	i := must(instanceListing.find(&c.instances, machineID))
+	i := sim.Must(instanceListing.find(&c.instances, machineID))
 	if i.state == Terminated {
 		return
 	}
@@ -229,14 +229,14 @@ func (c *Cloud) removeInterface(n *netInterface) {
 // Hide keeps a machine out of EC2's reads for a while from now. Zero shows it.
 func (c *Cloud) Hide(machineID string, d time.Duration) {
 	defer c.lock()()
-	must(instanceListing.find(&c.instances, machineID)).visibleAt = c.now.Add(d)
+	sim.Must(instanceListing.find(&c.instances, machineID)).visibleAt = c.now.Add(d)
 }
 
 // FailHealthChecks makes a running machine fail, or again pass, every
 // balancer's health check.
 func (c *Cloud) FailHealthChecks(machineID string, fail bool) {
 	defer c.lock()()
-	must(c.findInstance(machineID)).failing = fail
+	sim.Must(c.findInstance(machineID)).failing = fail
 }
 
 func (c *Cloud) remembers(i *instance) bool {

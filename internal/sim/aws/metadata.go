@@ -22,7 +22,7 @@ const (
 // it is the first that was launched.
 func (c *Cloud) SetSelf(machineID string) {
 	defer c.lock()()
-	c.self = must(c.findInstance(machineID))
+	c.self = sim.Must(c.findInstance(machineID))
 }
 
 var metadataFaults = map[sim.Fault]int{
@@ -75,11 +75,11 @@ func (c *Cloud) metadataAt(path string) string {
 	const macs, roles = "meta-data/network/interfaces/macs", "meta-data/iam/security-credentials"
 	switch path {
 	case "dynamic/instance-identity/document":
-		return string(must(json.Marshal(map[string]string{"accountId": AccountID, "region": Region, "availabilityZone": i.zone.id,
+		return string(sim.Must(json.Marshal(map[string]string{"accountId": AccountID, "region": Region, "availabilityZone": i.zone.id,
 			"instanceId": i.id, "instanceType": i.instanceType, "privateIp": n.addresses[0].String()})))
 	case roles + "/" + instanceRole:
 		_, issued := c.newSession(instanceRole, i.id, 6*time.Hour)
-		return string(must(json.Marshal(map[string]string{"Code": "Success", "Type": "AWS-HMAC", "AccessKeyId": issued.AccessKeyID,
+		return string(sim.Must(json.Marshal(map[string]string{"Code": "Success", "Type": "AWS-HMAC", "AccessKeyId": issued.AccessKeyID,
 			"SecretAccessKey": issued.SecretAccessKey, "Token": issued.SessionToken, "Expiration": issued.Expiration})))
 	}
 	return map[string]string{

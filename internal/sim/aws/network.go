@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 type zone struct {
@@ -134,10 +136,10 @@ func (c *Cloud) AddSubnet(want Subnet) string {
 			z = c.addZone(Region+"-lax-1a", "usw2-lax1-az1", "local-zone")
 		}
 	}
-	s := c.addSubnet(must(vpcListing.find(&c.vpcs, cmp.Or(want.VPC, c.vpc.id))), z, want.CIDR, !want.IPv4Only)
-	s.tags = must(ec2Tags.merge(want.Tags, nil))
+	s := c.addSubnet(sim.Must(vpcListing.find(&c.vpcs, cmp.Or(want.VPC, c.vpc.id))), z, want.CIDR, !want.IPv4Only)
+	s.tags = sim.Must(ec2Tags.merge(want.Tags, nil))
 	if want.RouteTable != "" {
-		s.table = must(tableListing.find(&c.tables, want.RouteTable))
+		s.table = sim.Must(tableListing.find(&c.tables, want.RouteTable))
 	}
 	return s.id
 }

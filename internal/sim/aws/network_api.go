@@ -3,6 +3,8 @@ package awssim
 import (
 	"net/netip"
 	"strings"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 var zoneListing = listing[*zone]{filters: filters[*zone]{
@@ -35,7 +37,7 @@ func (c *Cloud) describeZones(in struct {
 		return out, err
 	}
 	zones, _, _ := c.zones.page("", 0, matches)
-	out.AvailabilityZoneInfo = each(zones, func(z *zone) zoneItem {
+	out.AvailabilityZoneInfo = slice.Map(zones, func(z *zone) zoneItem {
 		return zoneItem{z.id, z.zoneID, z.kind, "available", Region, choose(z.kind == "local-zone", "opted-in", "opt-in-not-required")}
 	})
 	return out, nil
@@ -83,7 +85,7 @@ func (c *Cloud) describeVPCs(in struct {
 	nextToken
 }, err error) {
 	found, next, err := vpcListing.list(c, &c.vpcs, in.VPCID, in.query)
-	out.nextToken, out.VPCSet = next, each(found, func(v *vpc) vpcItem {
+	out.nextToken, out.VPCSet = next, slice.Map(found, func(v *vpc) vpcItem {
 		blocks := []blockItem{{v.cidr.String(), stateItem{"associated"}}}
 		return vpcItem{v.id, AccountID, "available", v.cidr.String(), blocks, blocks6(v.cidr6), false, v.tags.list()}
 	})
@@ -118,7 +120,7 @@ func (c *Cloud) describeSubnets(in struct {
 	nextToken
 }, err error) {
 	found, next, err := subnetListing.list(c, &c.subnets, in.SubnetID, in.query)
-	out.nextToken, out.SubnetSet = next, each(found, func(s *subnet) subnetItem {
+	out.nextToken, out.SubnetSet = next, slice.Map(found, func(s *subnet) subnetItem {
 		free := 1<<(32-s.cidr.Bits()) - 5 - len(s.used)
 		return subnetItem{s.id, s.arn, s.vpc.id, AccountID, "available", s.cidr.String(),
 			s.zone.id, s.zone.zoneID, &free, blocks6(s.cidr6), s.tags.list()}
@@ -146,7 +148,7 @@ func (c *Cloud) describeAddresses(in struct {
 }) (out struct{ AddressesSet []addressItem }, err error) {
 	c.quirks.PageSize = 0 // this action has no pages
 	found, _, err := addressListing.list(c, &c.addresses, in.AllocationID, query{Filter: in.Filter})
-	out.AddressesSet = each(found, func(a *address) addressItem {
+	out.AddressesSet = slice.Map(found, func(a *address) addressItem {
 		association := choose(a.holder.held(c.now), strings.Replace(a.id, "eipalloc", "eipassoc", 1), "")
 		return addressItem{a.id, a.public.String(), "vpc", association, a.tags.list()}
 	})

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const dualStack = "dualstack"
@@ -75,7 +77,7 @@ type placement struct {
 }
 
 func (p placement) subnetIDs() []string {
-	return slices.Concat(p.Subnets, each(p.SubnetMappings, func(m subnetMapping) string { return m.SubnetID }))
+	return slices.Concat(p.Subnets, slice.Map(p.SubnetMappings, func(m subnetMapping) string { return m.SubnetID }))
 }
 
 // mapNodes gives drafted nodes the addresses that were asked for. kept are the
@@ -250,7 +252,7 @@ type nlbItem struct {
 func (c *Cloud) nlbItem(lb *nlb) nlbItem {
 	state := struct{ Code string }{choose(c.now.Before(lb.activeAt), "provisioning", "active")}
 	return nlbItem{lb.id, lb.name, "network", lb.scheme, lb.vpc.id, lb.addressType, lb.sourceNAT, timestamp(lb.created),
-		"Z18D5FSROUN65G", dnsName{lb.dnsName}, state, each(lb.nodes, (*node).item), ids(lb.groups)}
+		"Z18D5FSROUN65G", dnsName{lb.dnsName}, state, slice.Map(lb.nodes, (*node).item), ids(lb.groups)}
 }
 
 func (c *Cloud) describeNLBs(in struct {
@@ -270,7 +272,7 @@ func (c *Cloud) describeNLBs(in struct {
 	default:
 		found, out.NextMarker, err = elbPage(c, &c.nlbs, in.marker, everything)
 	}
-	out.LoadBalancers = each(found, c.nlbItem)
+	out.LoadBalancers = slice.Map(found, c.nlbItem)
 	return out, err
 }
 
@@ -317,7 +319,7 @@ func (c *Cloud) setNLBSubnets(in struct {
 	}
 	lb.addressType, lb.sourceNAT = addressType, sourceNAT
 	c.setNodes(&lb.balancer, draft.nodes)
-	out.AvailabilityZones = each(lb.nodes, (*node).item)
+	out.AvailabilityZones = slice.Map(lb.nodes, (*node).item)
 	return out, nil
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // policy is an IAM identity policy.
@@ -137,7 +139,7 @@ func (op operator) holds(wanted []conditionValue, actual []string) bool {
 	if len(actual) == 0 {
 		return op.ifExists || op.forAll || op.negated && !op.forAny
 	}
-	passes := each(actual, func(value string) bool {
+	passes := slice.Map(actual, func(value string) bool {
 		return op.negated != slices.ContainsFunc(wanted, func(w conditionValue) bool {
 			return string(w) == value || op.test == "StringLike" && glob(string(w), value)
 		})

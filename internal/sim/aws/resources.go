@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // inventory collects Resources. Its Remove and Edit functions act on the very
@@ -74,7 +75,7 @@ func (in *inventory) addTagged(kind string, o *object, name, settings string, re
 }
 
 func (in *inventory) addTable(t *routeTable) {
-	subnets := distinct(each(in.subnetsOf(t), func(s *subnet) string { return s.cidr.String() }))
+	subnets := distinct(slice.Map(in.subnetsOf(t), func(s *subnet) string { return s.cidr.String() }))
 	name := cmp.Or(t.tags["Name"], choose(t == t.vpc.mainTable, "main", fmt.Sprint(subnets)))
 	in.addTagged("route-table", &t.object, name, fmt.Sprint("for ", subnets), nil, nil)
 	for _, r := range t.sorted() {
@@ -127,7 +128,7 @@ func (in *inventory) addGroup(g *group, permanent bool) {
 			}
 		}
 		in.add("security-group-rule", r.id, fmt.Sprintf("%s: %s %q", g.name, r.permit, r.description),
-			func() { g.rules = without(g.rules, r) }, choose(r.peer == nil && r.hasPorts(), edit, nil))
+			func() { g.rules = sim.Without(g.rules, r) }, choose(r.peer == nil && r.hasPorts(), edit, nil))
 	}
 }
 
@@ -136,7 +137,7 @@ func (in *inventory) addGroup(g *group, permanent bool) {
 func (c *Cloud) forceOutGroup(g *group) {
 	detach := func(b *balancer) {
 		if slices.Contains(b.groups, g) {
-			c.setGroups(b, choose(len(b.groups) > 1, without(b.groups, g), []*group{b.vpc.defaultGroup}))
+			c.setGroups(b, choose(len(b.groups) > 1, sim.Without(b.groups, g), []*group{b.vpc.defaultGroup}))
 		}
 	}
 	for lb := range c.classics.all() {
@@ -154,10 +155,10 @@ func (c *Cloud) forceOutGroup(g *group) {
 func otherPort(port int) int { return (port+10000)%65535 + 1 }
 
 func (b *balancer) state() string {
-	nodes := each(b.nodes, func(n *node) string {
+	nodes := slice.Map(b.nodes, func(n *node) string {
 		return n.subnet.cidr.String() + choose(n.elastic != nil, "+elastic", "") + choose(n.chosen, "+"+n.private.String(), "")
 	})
-	return fmt.Sprintf("%s subnets=%v groups=%v", b.scheme, distinct(nodes), distinct(each(b.groups, func(g *group) string { return g.name })))
+	return fmt.Sprintf("%s subnets=%v groups=%v", b.scheme, distinct(nodes), distinct(slice.Map(b.groups, func(g *group) string { return g.name })))
 }
 
 func (in *inventory) addClassic(lb *classic) {
@@ -176,7 +177,7 @@ func (in *inventory) addClassic(lb *classic) {
 		in.add("classic-member", lb.id+"/"+id, lb.name+": "+id+in.instances.get(id).remark(), func() { delete(lb.members, id) }, nil)
 	}
 	// The default policy is AWS's own doing, and the console cannot delete the rest.
-	for _, name := range without(sortedKeys(lb.policies), defaultClassicPolicy.PolicyName) {
+	for _, name := range sim.Without(sortedKeys(lb.policies), defaultClassicPolicy.PolicyName) {
 		in.add("classic-policy", lb.id+"/"+name, fmt.Sprintf("%s: %v", lb.name, lb.policies[name]), nil, nil)
 	}
 	for _, port := range sortedKeys(lb.backendPolicies) {
@@ -192,14 +193,14 @@ func (i *instance) remark() string { return choose(i.state == Stopped, StoppedMe
 
 // changed spells out the attributes that differ from the rules' defaults.
 func (rules attributeRules) changed(a attributes) []string {
-	return without(each(sortedKeys(a), func(key string) string { return choose(a[key] == rules[key].initial, "", key+"="+a[key]) }), "")
+	return sim.Without(slice.Map(sortedKeys(a), func(key string) string { return choose(a[key] == rules[key].initial, "", key+"="+a[key]) }), "")
 }
 
 func (in *inventory) addNLB(lb *nlb) {
 	settings := fmt.Sprintf("%s %s source-nat=%s %v", lb.state(), lb.addressType, lb.sourceNAT, nlbAttributes.changed(lb.attributes))
 	in.addTagged("network-load-balancer", &lb.object, lb.name, settings, func() { in.removeNLB(lb) }, nil)
 	for _, l := range lb.listeners {
-		settings := strings.Join(without([]string{l.protocol, "to", l.group.name, l.certificate, l.sslPolicy, l.alpn}, ""), " ")
+		settings := strings.Join(sim.Without([]string{l.protocol, "to", l.group.name, l.certificate, l.sslPolicy, l.alpn}, ""), " ")
 		in.addTagged("listener", &l.object, fmt.Sprint(lb.name, ":", l.port), settings, func() { in.removeListener(l) }, func() {
 			port := otherPort(l.port)
 			for lb.listenerOn(port) != nil {

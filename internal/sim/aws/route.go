@@ -7,6 +7,11 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 type routeTable struct {
@@ -88,7 +93,7 @@ func (c *Cloud) AddRouteTable(want RouteTable) string {
 		t.tags[clusterTag(want.Cluster)] = "owned"
 	}
 	for _, id := range want.Subnets {
-		must(subnetListing.find(&c.subnets, id)).table = t
+		sim.Must(subnetListing.find(&c.subnets, id)).table = t
 	}
 	return t.id
 }
@@ -192,14 +197,14 @@ func (c *Cloud) describeRouteTables(in struct {
 	RouteTableSet []tableItem
 	nextToken
 }, err error) {
-	if size := valueOr(in.MaxResults, 0); size > 100 {
+	if size := ptr.Deref(in.MaxResults, 0); size > 100 {
 		return out, refuse(invalidValue, "Value ( %d ) for parameter maxResults is invalid. Expecting a value from 5 to 100.", size)
 	}
 	l := tableListing
 	l.filters = maps.Clone(l.filters)
 	l.filters["association.subnet-id"] = func(t *routeTable) []string { return ids(c.subnetsOf(t)) }
 	found, next, err := l.list(c, &c.tables, in.RouteTableID, in.query)
-	out.nextToken, out.RouteTableSet = next, each(found, c.tableItem)
+	out.nextToken, out.RouteTableSet = next, slice.Map(found, c.tableItem)
 	return out, err
 }
 
@@ -235,7 +240,7 @@ func (c *Cloud) newRoute(in routeInput) (*routeTable, *route, error) {
 	}
 	r := &route{destination: destination, gateway: in.GatewayID}
 	switch {
-	case len(without([]string{in.InstanceID, in.NetworkInterfaceID, in.GatewayID}, "")) != 1:
+	case len(sim.Without([]string{in.InstanceID, in.NetworkInterfaceID, in.GatewayID}, "")) != 1:
 		err = refuse(invalidCombination, "The request must contain exactly one of gatewayId, networkInterfaceId or instanceId")
 	case in.InstanceID != "":
 		r.via, err = c.onlyInterface(in.InstanceID)
@@ -275,7 +280,7 @@ func (c *Cloud) createRoute(in routeInput) (done, error) {
 		}
 		return done{true}, nil
 	}
-	if limit := valueOr(t.limit, c.quotas.RoutesPerTable); len(t.routes) >= limit && t.count(r.destination.Addr().Is6()) >= limit {
+	if limit := ptr.Deref(t.limit, c.quotas.RoutesPerTable); len(t.routes) >= limit && t.count(r.destination.Addr().Is6()) >= limit {
 		return done{}, refuse("RouteLimitExceeded", "The maximum number of routes has been reached.")
 	}
 	r.visibleAt = c.lagged()

@@ -8,6 +8,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 const allProtocols = "-1"
@@ -109,7 +113,7 @@ var protocolNames = map[string]string{"6": "tcp", "17": "udp", "1": "icmp", "58"
 
 func parsePorts(p permission) (permit, error) {
 	protocol := strings.ToLower(p.IPProtocol)
-	out := permit{protocol: cmp.Or(protocolNames[protocol], protocol), from: valueOr(p.FromPort, -1), to: valueOr(p.ToPort, -1)}
+	out := permit{protocol: cmp.Or(protocolNames[protocol], protocol), from: ptr.Deref(p.FromPort, -1), to: ptr.Deref(p.ToPort, -1)}
 	switch out.protocol {
 	case allProtocols:
 		out.from, out.to = 0, 0
@@ -233,7 +237,7 @@ func (c *Cloud) changeRules(in ingressInput, change func(*group, rule)) (done, e
 }
 
 func (c *Cloud) revokeIngress(in ingressInput) (done, error) {
-	return c.changeRules(in, func(g *group, r rule) { g.rules = without(g.rules, g.rule(r.permit)) })
+	return c.changeRules(in, func(g *group, r rule) { g.rules = sim.Without(g.rules, g.rule(r.permit)) })
 }
 
 func (c *Cloud) updateRuleDescriptions(in ingressInput) (done, error) {

@@ -1,12 +1,14 @@
 package awssim
 
 import (
-	"cmp"
 	"encoding/base64"
 	"iter"
-	"maps"
 	"slices"
 	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // object is what every resource has.
@@ -96,7 +98,7 @@ type marker struct {
 }
 
 func elbPage[T any](c *Cloud, s *store[T], m marker, keep func(T) bool) ([]T, string, error) {
-	size := valueOr(m.PageSize, 400)
+	size := ptr.Deref(m.PageSize, 400)
 	if err := checkRange("PageSize", size, 1, 400); err != nil {
 		return nil, "", err
 	}
@@ -107,52 +109,6 @@ func elbPage[T any](c *Cloud, s *store[T], m marker, keep func(T) bool) ([]T, st
 	return items, next, nil
 }
 
-func everything[T any](T) bool { return true }
-
-func each[T, U any](items []T, convert func(T) U) []U {
-	out := make([]U, len(items))
-	for i, item := range items {
-		out[i] = convert(item)
-	}
-	return out
-}
-
-// findEach looks up every key, and fails with the first that fails.
-func findEach[K, T any](keys []K, find func(K) (T, error)) ([]T, error) {
-	items := make([]T, len(keys))
-	for i, key := range keys {
-		var err error
-		if items[i], err = find(key); err != nil {
-			return nil, err
-		}
-	}
-	return items, nil
-}
-
 func ids[T resource](items []T) []string {
-	return each(items, func(item T) string { return item.base().id })
-}
-
-func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
-
-func distinct(values []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(values)))
-}
-
-func without[T comparable](items []T, item T) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(other T) bool { return other == item })
-}
-
-func choose[T any](condition bool, yes, no T) T {
-	if condition {
-		return yes
-	}
-	return no
-}
-
-func valueOr[T any](p *T, fallback T) T {
-	if p == nil {
-		return fallback
-	}
-	return *p
+	return slice.Map(items, func(item T) string { return item.base().id })
 }

@@ -3,6 +3,8 @@ package awssim
 import (
 	"fmt"
 	"net/netip"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 // AddStrangers implements sim.Neighbourly. Some of them are named as a cluster's
@@ -29,13 +31,13 @@ func (c *Cloud) AddStrangers(cluster string) {
 	k.table.put(&route{destination: netip.MustParsePrefix("10.98.0.0/24"), via: &netInterface{object: c.newObject("eni", "network-interface")}})
 
 	subnets := ids(k.subnets[:1])
-	must(c.createClassic(classicInput{classicName: classicName{name}, Subnets: subnets, SecurityGroups: []string{g.id}, Tags: team,
+	sim.Must(c.createClassic(classicInput{classicName: classicName{name}, Subnets: subnets, SecurityGroups: []string{g.id}, Tags: team,
 		Listeners: []listenerSpec{{Protocol: "TCP", LoadBalancerPort: 443, InstancePort: 8443}}}))
-	lb := must(c.createNLB(nlbInput{Name: name, Type: "network", placement: placement{Subnets: subnets}, Tags: team})).LoadBalancers[0]
+	lb := sim.Must(c.createNLB(nlbInput{Name: name, Type: "network", placement: placement{Subnets: subnets}, Tags: team})).LoadBalancers[0]
 	settings := groupSettings{Protocol: "TCP", Port: 9443, VPCID: c.vpc.id}
-	tg := must(c.createTargetGroup(targetGroupInput{Name: "k8s-billing-api-" + name[22:], groupSettings: settings, Tags: team})).TargetGroups[0]
-	must(c.createListener(newListener{nlbARN: nlbARN{lb.LoadBalancerARN},
+	tg := sim.Must(c.createTargetGroup(targetGroupInput{Name: "k8s-billing-api-" + name[22:], groupSettings: settings, Tags: team})).TargetGroups[0]
+	sim.Must(c.createListener(newListener{nlbARN: nlbARN{lb.LoadBalancerARN},
 		listenerInput: listenerInput{Port: 443, Protocol: "TCP", DefaultActions: []action{{Type: "forward", TargetGroupARN: tg.TargetGroupARN}}}}))
-	must(c.createTargetGroup(targetGroupInput{Name: "k8s-default-web-" + name[22:], groupSettings: settings,
+	sim.Must(c.createTargetGroup(targetGroupInput{Name: "k8s-default-web-" + name[22:], groupSettings: settings,
 		Tags: []tag{{clusterTag(cluster + "-elsewhere"), "owned"}, {"kubernetes.io/service-name", "default/web"}}}))
 }

@@ -5,6 +5,9 @@ import (
 	"regexp"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 type tags map[string]string
@@ -15,7 +18,7 @@ type tag struct {
 }
 
 func (t tags) list() []tag {
-	return each(sortedKeys(t), func(key string) tag { return tag{key, t[key]} })
+	return slice.Map(sortedKeys(t), func(key string) tag { return tag{key, t[key]} })
 }
 
 func clusterTag(cluster string) string { return "kubernetes.io/cluster/" + cluster }
@@ -154,19 +157,19 @@ func (c *Cloud) deleteTags(in struct {
 // Tag sets tags on an EC2 resource, given its ID.
 func (c *Cloud) Tag(id string, set map[string]string) {
 	defer c.lock()()
-	maps.Copy(must(c.ec2Object(id)).tags, set)
+	maps.Copy(sim.Must(c.ec2Object(id)).tags, set)
 }
 
 // Untag removes tags from an EC2 resource.
 func (c *Cloud) Untag(id string, keys ...string) {
 	defer c.lock()()
-	removeTags([]*object{must(c.ec2Object(id))}, keys)
+	removeTags([]*object{sim.Must(c.ec2Object(id))}, keys)
 }
 
 // Tags returns an EC2 resource's tags.
 func (c *Cloud) Tags(id string) map[string]string {
 	defer c.lock()()
-	return maps.Clone(must(c.ec2Object(id)).tags)
+	return maps.Clone(sim.Must(c.ec2Object(id)).tags)
 }
 
 func removeTags(objects []*object, keys []string) {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 type targetKey struct {
@@ -100,7 +102,7 @@ func total(counts map[*zone]int) (sum int) {
 
 // checkTargetQuotas counts an instance once for each of a balancer's groups.
 func (c *Cloud) checkTargetQuotas(groups []*targetGroup, added map[targetKey]*target) error {
-	sets := each(distinct(ids(groups)), func(id string) map[targetKey]*target { return c.targetGroups.get(id).targets })
+	sets := slice.Map(distinct(ids(groups)), func(id string) map[targetKey]*target { return c.targetGroups.get(id).targets })
 	counts := perZone(append(sets, added)...)
 	for _, n := range counts {
 		if n > c.quotas.TargetsPerZone {
@@ -154,8 +156,8 @@ func (c *Cloud) describeTargetHealth(in struct {
 		return out, err
 	}
 	c.dropDrained(tg)
-	keys := choose(len(in.Targets) > 0, each(in.Targets, tg.keyOf), tg.sortedTargets(everything))
-	out.TargetHealthDescriptions = each(keys, func(key targetKey) targetItem {
+	keys := choose(len(in.Targets) > 0, slice.Map(in.Targets, tg.keyOf), tg.sortedTargets(everything))
+	out.TargetHealthDescriptions = slice.Map(keys, func(key targetKey) targetItem {
 		return targetItem{key, tg.check.port(key.Port), c.targetHealth(tg, key)}
 	})
 	return out, nil

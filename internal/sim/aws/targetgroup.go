@@ -6,6 +6,11 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const trafficPort = "traffic-port"
@@ -75,7 +80,7 @@ func (h healthCheck) with(in checkInput) (healthCheck, error) {
 	h.HealthCheckPath = cmp.Or(in.HealthCheckPath, h.HealthCheckPath, "/")
 	h.Matcher = cmp.Or(in.Matcher, h.Matcher, matcher{"200-399"})
 	switch {
-	case !valueOr(in.HealthCheckEnabled, true):
+	case !ptr.Deref(in.HealthCheckEnabled, true):
 		return h, refuse(validationError, "Health check enabled must be true for target groups with target type 'instance'")
 	case !slices.Contains([]string{"TCP", "HTTP", "HTTPS"}, h.HealthCheckProtocol):
 		return h, refuse(validationError, "Health check protocol '%s' must be one of 'TCP, HTTP, HTTPS'", h.HealthCheckProtocol)
@@ -121,8 +126,8 @@ type targetGroupList struct {
 }
 
 func targetGroupItems(groups ...*targetGroup) targetGroupList {
-	return targetGroupList{TargetGroups: each(groups, func(tg *targetGroup) targetGroupItem {
-		return targetGroupItem{tg.id, tg.name, tg.groupSettings, checkInput{tg.check, new(true)}, ids(without([]*nlb{tg.balancer()}, nil))}
+	return targetGroupList{TargetGroups: slice.Map(groups, func(tg *targetGroup) targetGroupItem {
+		return targetGroupItem{tg.id, tg.name, tg.groupSettings, checkInput{tg.check, new(true)}, ids(sim.Without([]*nlb{tg.balancer()}, nil))}
 	})}
 }
 
@@ -220,7 +225,7 @@ func (c *Cloud) describeTargetGroups(in struct {
 	var next string
 	var err error
 	switch {
-	case len(without([]int{len(in.LoadBalancerARN), len(in.TargetGroupARNs), len(in.Names)}, 0)) > 1:
+	case len(sim.Without([]int{len(in.LoadBalancerARN), len(in.TargetGroupARNs), len(in.Names)}, 0)) > 1:
 		err = refuse(validationError, "Only one of load balancer ARN, target group ARNs and names can be specified")
 	case len(in.TargetGroupARNs)+len(in.Names) > maxDescribed:
 		err = refuse(validationError, "You can describe at most %d target groups at a time", maxDescribed)

@@ -5,6 +5,9 @@ import (
 	"maps"
 	"strings"
 	"time"
+
+	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 type volume struct {
@@ -112,7 +115,7 @@ func (c *Cloud) findVolume(id string) (*volume, error) {
 func (c *Cloud) AddVolume(zone int, tags map[string]string) string {
 	defer c.lock()()
 	v := &volume{object: c.newObject("vol", "volume"), zone: c.zoneAt(zone)}
-	v.volumeShape, v.tags = must(volumeShape{VolumeType: "gp3", Size: 1}.settled()), must(ec2Tags.merge(tags, nil))
+	v.volumeShape, v.tags = sim.Must(volumeShape{VolumeType: "gp3", Size: 1}.settled()), sim.Must(ec2Tags.merge(tags, nil))
 	c.volumes.put(v.id, v)
 	return v.id
 }
@@ -144,10 +147,10 @@ func (c *Cloud) describeVolumes(in struct {
 	l.filters = maps.Clone(l.filters)
 	l.filters["status"] = one(c.volumeState)
 	l.filters["attachment.instance-id"] = func(v *volume) []string {
-		return each(c.volumeItem(v).AttachmentSet, func(a attachmentItem) string { return a.InstanceID })
+		return slice.Map(c.volumeItem(v).AttachmentSet, func(a attachmentItem) string { return a.InstanceID })
 	}
 	found, next, err := l.list(c, &c.volumes, in.VolumeID, in.query)
-	out.nextToken, out.VolumeSet = next, each(found, c.volumeItem)
+	out.nextToken, out.VolumeSet = next, slice.Map(found, c.volumeItem)
 	return out, err
 }
 

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"time"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const rootDevice = "/dev/xvda"
@@ -188,6 +190,6 @@ func (c *Cloud) describeModifications(in struct {
 		"modification-state": one(func(v *volume) string { return c.lastModification(v).ModificationState }),
 	}
 	found, next, err := l.list(c, &c.volumes, in.VolumeID, in.query)
-	out.nextToken, out.VolumeModificationSet = next, each(found, c.lastModification)
+	out.nextToken, out.VolumeModificationSet = next, slice.Map(found, c.lastModification)
 	return out, err
 }

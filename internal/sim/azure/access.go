@@ -23,8 +23,7 @@ func Reader() Role { return Role{Actions: []string{"*/read"}} }
 
 // SetRoles replaces the roles of every identity.
 func (c *Cloud) SetRoles(roles ...Role) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.roles = roles
 }
 

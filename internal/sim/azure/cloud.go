@@ -81,8 +81,7 @@ func (c *Cloud) Gate() *sim.Gate { return &c.gate }
 // SetRetryAfter sets the Retry-After of a throttled call, at first one second.
 // Zero leaves the header out.
 func (c *Cloud) SetRetryAfter(d time.Duration) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.retryAfter = d
 }
 
@@ -91,8 +90,7 @@ func (c *Cloud) SetRetryAfter(d time.Duration) {
 // the error code. The resource keeps what was sent, in state Failed, until it
 // is written again.
 func (c *Cloud) FailNext(action, code string) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.failures[key(action)] = append(c.failures[key(action)], code)
 }
 
@@ -102,8 +100,7 @@ func (c *Cloud) FailNext(action, code string) {
 // created. It also takes disks, availability sets, scale sets and VMs, which
 // the API does not create. Children go inside their parent.
 func (c *Cloud) Put(id, body string) error {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	p, _ := parsePath(id)
 	k := kinds[key(p.types)]
 	if k == nil || !p.named || p.group == "" || k.parent != "" && k.methods == "" {
@@ -147,8 +144,7 @@ func (c *Cloud) addGroup(subscription, group string) {
 
 // Get returns the JSON of a resource or child, or nil, without passing the gate.
 func (c *Cloud) Get(id string) json.RawMessage {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	e := c.ownerOf(id)
 	if e == nil {
 		return nil
@@ -163,8 +159,7 @@ func (c *Cloud) Get(id string) json.RawMessage {
 // SetProvisioningState puts a resource or machine into a state such as
 // "Failed" or "Deleting", where it stays until it is next written.
 func (c *Cloud) SetProvisioningState(id, state string) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	if e := c.ownerOf(id); e != nil {
 		e.head().state = state
 	}

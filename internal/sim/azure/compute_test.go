@@ -30,7 +30,7 @@ func TestMachineLists(t *testing.T) {
 	}
 	pages := all(t, vms.NewListAllPager(&armcompute.VirtualMachinesClientListAllOptions{StatusOnly: new("true")}))
 	if vm := pages[1].Value[0]; len(pages) != 3 || *vm.Properties.InstanceView.Statuses[1].Code != "PowerState/deallocated" || !strings.Contains(*vm.ID, "/PROD/") {
-		t.Errorf("%d pages, the second with %s", len(pages), must(vm.MarshalJSON()))
+		t.Errorf("%d pages, the second with %s", len(pages), sim.Must(vm.MarshalJSON()))
 	}
 	options := &armcompute.VirtualMachinesClientListOptions{Expand: new(armcompute.ExpandTypeForListVMsInstanceView)}
 	if _, err := vms.NewListPager("prod", options).NextPage(t.Context()); codeOf(err) != "InvalidParameter" {
@@ -72,9 +72,9 @@ func TestUniformSet(t *testing.T) {
 
 	pools := []*armcompute.SubResource{{ID: &poolID}}
 	sets := connect(w, armcompute.NewVirtualMachineScaleSetsClient)
-	set := must(sets.Get(t.Context(), "prod", "pool", nil)).VirtualMachineScaleSet
+	set := sim.Must(sets.Get(t.Context(), "prod", "pool", nil)).VirtualMachineScaleSet
 	set.Properties.VirtualMachineProfile.NetworkProfile.NetworkInterfaceConfigurations[0].Properties.IPConfigurations[0].Properties.LoadBalancerBackendAddressPools = pools
-	must(must(sets.BeginCreateOrUpdate(t.Context(), "prod", "pool", set, nil)).PollUntilDone(t.Context(), nil))
+	sim.Must(sim.Must(sets.BeginCreateOrUpdate(t.Context(), "prod", "pool", set, nil)).PollUntilDone(t.Context(), nil))
 	reached(1, "with only the model changed")
 	launch()
 	reached(2, "with a new instance")
@@ -85,7 +85,7 @@ func TestUniformSet(t *testing.T) {
 	profile.NetworkInterfaceConfigurations[0].Properties.IPConfigurations[0].Properties.LoadBalancerBackendAddressPools = pools
 	update := armcompute.VirtualMachineScaleSetVM{Properties: &armcompute.VirtualMachineScaleSetVMProperties{NetworkProfileConfiguration: profile}}
 	guard := &armcompute.VirtualMachineScaleSetVMsClientBeginUpdateOptions{IfMatch: vm.Etag}
-	must(must(instances.BeginUpdate(t.Context(), "prod", "pool", "0", update, guard)).PollUntilDone(t.Context(), nil))
+	sim.Must(sim.Must(instances.BeginUpdate(t.Context(), "prod", "pool", "0", update, guard)).PollUntilDone(t.Context(), nil))
 	reached(3, "with an instance updated")
 	if _, err := instances.BeginUpdate(t.Context(), "prod", "pool", "0", update, guard); codeOf(err) != "PreconditionFailed" {
 		t.Errorf("a stale ETag: %v", err)

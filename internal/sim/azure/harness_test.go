@@ -56,7 +56,7 @@ func newWorld(t *testing.T) *world {
 	w := &world{Cloud: azuresim.New(), t: t}
 	w.http = &http.Client{Transport: sim.Transport{Handler: w.Cloud, Stray: func(url string) { t.Errorf("stray request for %s", url) }}}
 	w.setup = w.Setup(sim.Site{Cluster: "prod", URL: sim.URL})
-	w.token = must(w.secret(azuresim.ClientSecret).GetToken(t.Context(), scope)).Token
+	w.token = sim.Must(w.secret(azuresim.ClientSecret).GetToken(t.Context(), scope)).Token
 	return w
 }
 
@@ -74,24 +74,17 @@ func (w *world) options() *arm.ClientOptions {
 }
 
 func (w *world) secret(secret string) azcore.TokenCredential {
-	return must(azidentity.NewClientSecretCredential(azuresim.Tenant, azuresim.ClientID, secret,
+	return sim.Must(azidentity.NewClientSecretCredential(azuresim.Tenant, azuresim.ClientID, secret,
 		&azidentity.ClientSecretCredentialOptions{ClientOptions: w.options().ClientOptions, DisableInstanceDiscovery: true}))
 }
 
 func connect[C any](w *world, newClient func(string, azcore.TokenCredential, *arm.ClientOptions) (C, error)) C {
-	return must(newClient(azuresim.Subscription, w.secret(azuresim.ClientSecret), w.options()))
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
+	return sim.Must(newClient(azuresim.Subscription, w.secret(azuresim.ClientSecret), w.options()))
 }
 
 func all[T any](t *testing.T, pager *runtime.Pager[T]) (pages []T) {
 	for pager.More() {
-		pages = append(pages, must(pager.NextPage(t.Context())))
+		pages = append(pages, sim.Must(pager.NextPage(t.Context())))
 	}
 	return pages
 }
@@ -114,7 +107,7 @@ func (w *world) call(method, path, body string, headers ...string) answer {
 	if !strings.Contains(path, "?") {
 		path += "?api-version=2025-03-01"
 	}
-	r := must(http.NewRequestWithContext(w.t.Context(), method, sim.URL+strings.TrimPrefix(path, sim.URL), strings.NewReader(expand(body))))
+	r := sim.Must(http.NewRequestWithContext(w.t.Context(), method, sim.URL+strings.TrimPrefix(path, sim.URL), strings.NewReader(expand(body))))
 	r.Header.Set("Authorization", "Bearer "+w.token)
 	for i := 0; i < len(headers); i += 2 {
 		r.Header.Set(headers[i], headers[i+1])
@@ -124,7 +117,7 @@ func (w *world) call(method, path, body string, headers ...string) answer {
 		w.t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	return answer{reply.StatusCode, reply.Header, string(must(io.ReadAll(reply.Body)))}
+	return answer{reply.StatusCode, reply.Header, string(sim.Must(io.ReadAll(reply.Body)))}
 }
 
 func (w *world) want(got answer, status int, text string) {

@@ -38,15 +38,13 @@ type Credentials struct {
 
 // SetCredentials replaces the credentials. Tokens already issued stay valid.
 func (c *Cloud) SetCredentials(credentials Credentials) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.credentials = credentials
 }
 
 // ExpireTokens makes every token issued so far expire.
 func (c *Cloud) ExpireTokens() {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.tokenEpoch++
 }
 

@@ -25,18 +25,18 @@ func TestLogin(t *testing.T) {
 	}
 	options := w.options().ClientOptions
 	certified := func() (*x509.Certificate, azcore.TokenCredential) {
-		key := must(rsa.GenerateKey(rand.Reader, 1024))
+		key := sim.Must(rsa.GenerateKey(rand.Reader, 1024))
 		template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour)}
-		certificate := must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))))
-		return certificate, must(azidentity.NewClientCertificateCredential(azuresim.Tenant, azuresim.ClientID, []*x509.Certificate{certificate}, key,
+		certificate := sim.Must(x509.ParseCertificate(sim.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))))
+		return certificate, sim.Must(azidentity.NewClientCertificateCredential(azuresim.Tenant, azuresim.ClientID, []*x509.Certificate{certificate}, key,
 			&azidentity.ClientCertificateCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true}))
 	}
 	federated := func(token string) azcore.TokenCredential {
-		return must(azidentity.NewClientAssertionCredential(azuresim.Tenant, azuresim.ClientID, func(context.Context) (string, error) { return token, nil },
+		return sim.Must(azidentity.NewClientAssertionCredential(azuresim.Tenant, azuresim.ClientID, func(context.Context) (string, error) { return token, nil },
 			&azidentity.ClientAssertionCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true}))
 	}
 	managed := func(id string) azcore.TokenCredential {
-		return must(azidentity.NewManagedIdentityCredential(&azidentity.ManagedIdentityCredentialOptions{ClientOptions: options, ID: azidentity.ClientID(id)}))
+		return sim.Must(azidentity.NewManagedIdentityCredential(&azidentity.ManagedIdentityCredentialOptions{ClientOptions: options, ID: azidentity.ClientID(id)}))
 	}
 	certificate, trusted := certified()
 	_, untrusted := certified()

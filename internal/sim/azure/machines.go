@@ -47,8 +47,7 @@ func (c *Cloud) Launch(l sim.Launch) sim.Machine { return c.LaunchWith(l, Option
 // subnet, but must be free.
 func (c *Cloud) LaunchWith(l sim.Launch, o Options) sim.Machine {
 	lag := c.gate.Quirks().Lag
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	k := c.cluster(l.Cluster)
 	o.Group, o.SubnetID, o.Size = cmp.Or(o.Group, k.name), cmp.Or(o.SubnetID, SubnetID(k.name)), cmp.Or(o.Size, "Standard_D2s_v3")
 	c.addGroup(Subscription, o.Group)
@@ -215,8 +214,7 @@ func (c *Cloud) Start(machineID string) { c.SetPower(machineID, Running) }
 
 // SetPower puts a machine into a power state, where it stays.
 func (c *Cloud) SetPower(machineID string, power Power) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	if vm := find[*virtualMachine](c, machineID); vm != nil {
 		vm.power = power
 	}
@@ -225,8 +223,7 @@ func (c *Cloud) SetPower(machineID string, power Power) {
 // Terminate deletes a machine with its interfaces and their public IPs, which
 // takes it out of interface pools. Routes and IP pools keep its address.
 func (c *Cloud) Terminate(machineID string) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	vm := find[*virtualMachine](c, machineID)
 	if vm == nil {
 		return

@@ -18,18 +18,18 @@ func TestSlowOperations(t *testing.T) {
 		w.Gate().SetQuirks(sim.Quirks{Slow: 25 * time.Second, Lag: time.Minute})
 		ips := connect(w, armnetwork.NewPublicIPAddressesClient)
 		start := time.Now()
-		poller := must(ips.BeginCreateOrUpdate(t.Context(), "PROD", "web", armnetwork.PublicIPAddress{
+		poller := sim.Must(ips.BeginCreateOrUpdate(t.Context(), "PROD", "web", armnetwork.PublicIPAddress{
 			Location:   new("East US"),
 			SKU:        &armnetwork.PublicIPAddressSKU{Name: new(armnetwork.PublicIPAddressSKUNameStandard)},
 			Properties: &armnetwork.PublicIPAddressPropertiesFormat{PublicIPAllocationMethod: new(armnetwork.IPAllocationMethodStatic)},
 		}, nil))
-		early := must(ips.Get(t.Context(), "prod", "WEB", nil))
+		early := sim.Must(ips.Get(t.Context(), "prod", "WEB", nil))
 		if early.Properties.IPAddress != nil || *early.ID != ipID {
 			t.Errorf("while it is created: %s", w.Get(ipID))
 		}
 		w.want(w.call("PUT", ipID, standardIP), 429, "RetryableErrorDueToAnotherOperation")
 		w.want(w.call("PUT", lbID, webLB), 429, "ReferencedResourceNotProvisioned")
-		done := must(poller.PollUntilDone(t.Context(), nil))
+		done := sim.Must(poller.PollUntilDone(t.Context(), nil))
 		if done.Properties.IPAddress == nil || *done.Etag == *early.Etag || time.Since(start) != 25*time.Second {
 			t.Errorf("after %v: %s", time.Since(start), w.Get(ipID))
 		}
@@ -39,7 +39,7 @@ func TestSlowOperations(t *testing.T) {
 		if before != 0 || listed() != 1 {
 			t.Errorf("listed %d during the lag and %d after", before, listed())
 		}
-		must(must(ips.BeginDelete(t.Context(), "prod", "web", nil)).PollUntilDone(t.Context(), nil))
+		sim.Must(sim.Must(ips.BeginDelete(t.Context(), "prod", "web", nil)).PollUntilDone(t.Context(), nil))
 		w.want(w.call("GET", ipID, ""), 404, "ResourceNotFound")
 	})
 }
@@ -73,8 +73,8 @@ func TestUnknownFieldsLastUntilLeftOut(t *testing.T) {
 	w.want(w.call("GET", lbID+"/probes/web", ""), 200, `"novel":{"n":2}`)
 
 	balancers := connect(w, armnetwork.NewLoadBalancersClient)
-	read := must(balancers.Get(t.Context(), "prod", "prod", nil))
-	must(must(balancers.BeginCreateOrUpdate(t.Context(), "prod", "prod", read.LoadBalancer, nil)).PollUntilDone(t.Context(), nil))
+	read := sim.Must(balancers.Get(t.Context(), "prod", "prod", nil))
+	sim.Must(sim.Must(balancers.BeginCreateOrUpdate(t.Context(), "prod", "prod", read.LoadBalancer, nil)).PollUntilDone(t.Context(), nil))
 	if after := string(w.Get(lbID)); strings.Contains(after, "novel") || !strings.Contains(after, "a-nic") {
 		t.Errorf("after a PUT through the SDK: %s", after)
 	}
@@ -179,7 +179,7 @@ func TestHealthAndUsage(t *testing.T) {
 	machine, _ := w.serve()
 	rules := connect(w, armnetwork.NewLoadBalancerLoadBalancingRulesClient)
 	up := func() int32 {
-		return *must(must(rules.BeginHealth(t.Context(), "prod", "prod", "web", nil)).PollUntilDone(t.Context(), nil)).Up
+		return *sim.Must(sim.Must(rules.BeginHealth(t.Context(), "prod", "prod", "web", nil)).PollUntilDone(t.Context(), nil)).Up
 	}
 	before := up()
 	w.Stop(machine.ID)
@@ -188,6 +188,6 @@ func TestHealthAndUsage(t *testing.T) {
 	}
 	first := all(t, connect(w, armnetwork.NewUsagesClient).NewListPager("eastus", nil))[0].Value[0]
 	if *first.Name.Value != "PublicIPAddresses" || *first.CurrentValue != 1 {
-		t.Errorf("usage is %s", must(first.MarshalJSON()))
+		t.Errorf("usage is %s", sim.Must(first.MarshalJSON()))
 	}
 }

@@ -34,8 +34,8 @@ type operation struct {
 // provisioner is an object with work to do when its write completes.
 type provisioner interface{ provision(*Cloud) }
 
-// lock takes the lock and completes the operations that are due.
-func (c *Cloud) lock() {
+// lock takes the lock, completes the operations that are due, and returns the unlock.
+func (c *Cloud) lock() (unlock func()) {
 	c.mu.Lock()
 	now := time.Now()
 	c.pending = slices.DeleteFunc(c.pending, func(op *operation) bool {
@@ -44,6 +44,7 @@ func (c *Cloud) lock() {
 		}
 		return op.done
 	})
+	return c.mu.Unlock
 }
 
 func (c *Cloud) complete(op *operation) {

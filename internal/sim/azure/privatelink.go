@@ -118,8 +118,7 @@ func (s *privateLink) show(*Cloud, view) node {
 
 // Connect adds a consumer's approved endpoint connection to a private link service.
 func (c *Cloud) Connect(serviceID, name string) error {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	s := find[*privateLink](c, serviceID)
 	if s == nil {
 		return fmt.Errorf("there is no private link service %s", serviceID)

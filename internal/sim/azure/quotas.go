@@ -22,8 +22,7 @@ type Quotas struct {
 
 // SetQuotas replaces the quotas.
 func (c *Cloud) SetQuotas(q Quotas) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.quotas = Quotas{
 		PublicIPs:               cmp.Or(q.PublicIPs, 1000),
 		Balancers:               cmp.Or(q.Balancers, 1000),

@@ -78,7 +78,7 @@ func TestReplay(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			for _, i := range recording(t, name) {
-				at := must(url.Parse(i.Request.URL))
+				at := sim.Must(url.Parse(i.Request.URL))
 				switch {
 				case strings.Contains(at.Path, "/resourcegroups/"):
 					w.put(strings.Replace(at.Path, "resourcegroups", "resourceGroups", 1)+"/providers/Microsoft.Compute/disks/makes-the-group", "{}")

@@ -20,8 +20,7 @@ type survey struct {
 // Resources implements sim.Cloud. A machine's own interfaces and public IPs
 // count as part of it, but each of its pool memberships is listed.
 func (c *Cloud) Resources() []sim.Resource {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	s := &survey{Cloud: c}
 	for _, resourceType := range []string{
 		typeNetwork, typeSecurityGroup, typeRouteTable, typePrefix, typePublicIP, typeBalancer, typePrivateLink, typeDisk, typeAccount, typeShare,
@@ -41,8 +40,7 @@ func (c *Cloud) Resources() []sim.Resource {
 func (s *survey) locked(id string, change func()) func() {
 	c, owner := s.Cloud, s.ownerOf(id)
 	return func() {
-		c.lock()
-		defer c.mu.Unlock()
+		defer c.lock()()
 		if c.ownerOf(id) == owner {
 			change()
 		}

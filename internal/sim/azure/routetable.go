@@ -66,8 +66,7 @@ func (t *routeTable) lookup(address netip.Addr) (hop netip.Addr) {
 
 // LimitRoutes lets n more routes be added to the cluster's table.
 func (c *Cloud) LimitRoutes(cluster string, n int) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	id := c.cluster(cluster).routeTableID()
 	if table := find[*routeTable](c, id); table != nil {
 		n += len(table.props.Routes)
@@ -77,8 +76,7 @@ func (c *Cloud) LimitRoutes(cluster string, n int) {
 
 // NextHop implements sim.Routing.
 func (c *Cloud) NextHop(cluster string, pod netip.Addr) string {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	receiver := ""
 	for subnetID, machines := range c.cluster(cluster).machinesPerSubnet {
 		if machines == 0 {

@@ -80,8 +80,7 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, in *http.Request) {
 }
 
 func (c *Cloud) answer(r *request) reply {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	if r.effect != sim.Login {
 		if refused := c.checkRequest(r); refused != nil {
 			return refused.reply()
@@ -128,8 +127,7 @@ func badParameter(name, value string) *refusal {
 }
 
 func (c *Cloud) faultReply(r *request, fault sim.Fault) reply {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	var out reply
 	switch {
 	case fault == sim.Throttled && r.effect == sim.Login:

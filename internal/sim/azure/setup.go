@@ -53,8 +53,7 @@ func (c *Cloud) addSubnet(k *cluster, name string) {
 // AddSubnet adds a subnet with the cluster's security group and route table,
 // unless it exists, and returns its ID.
 func (c *Cloud) AddSubnet(cluster, name string) string {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	if k := c.cluster(cluster); c.ownerOf(SubnetID(name)) == nil {
 		c.addSubnet(k, name)
 	}
@@ -81,8 +80,7 @@ type azureJSON struct {
 // Setup gives a cluster a resource group and a subnet, both named after it,
 // the security group CLUSTER-nsg and the route table CLUSTER-routes.
 func (c *Cloud) Setup(site sim.Site) sim.Setup {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	name := c.cluster(site.Cluster).name
 	config, _ := json.MarshalIndent(azureJSON{
 		Endpoint: site.URL, Tenant: Tenant, Subscription: Subscription, ClientID: ClientID, ClientSecret: ClientSecret,

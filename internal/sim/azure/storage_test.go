@@ -5,6 +5,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/storage/armstorage"
 
+	"github.com/hawser/hawser/internal/sim"
 	azuresim "github.com/hawser/hawser/internal/sim/azure"
 )
 
@@ -12,8 +13,8 @@ func TestFileShares(t *testing.T) {
 	w := newWorld(t)
 	accounts, shares := connect(w, armstorage.NewAccountsClient), connect(w, armstorage.NewFileSharesClient)
 	premium := armstorage.AccountCreateParameters{Location: new("eastus"), Kind: new(armstorage.KindFileStorage), SKU: &armstorage.SKU{Name: new(armstorage.SKUNamePremiumLRS)}}
-	account := must(must(accounts.BeginCreate(t.Context(), "prod", "fast", premium, nil)).PollUntilDone(t.Context(), nil))
-	if *account.Properties.ProvisioningState != "Succeeded" || len(must(accounts.ListKeys(t.Context(), "prod", "fast", nil)).Keys) != 2 {
+	account := sim.Must(sim.Must(accounts.BeginCreate(t.Context(), "prod", "fast", premium, nil)).PollUntilDone(t.Context(), nil))
+	if *account.Properties.ProvisioningState != "Succeeded" || len(sim.Must(accounts.ListKeys(t.Context(), "prod", "fast", nil)).Keys) != 2 {
 		t.Errorf("created %s", w.Get(*account.ID))
 	}
 	for name, code := range map[string]string{"fast": "StorageAccountAlreadyTaken", "Not-valid": "AccountNameInvalid"} {
@@ -30,12 +31,12 @@ func TestFileShares(t *testing.T) {
 	}
 	nfs := sized(100)
 	nfs.FileShareProperties.EnabledProtocols = new(armstorage.EnabledProtocolsNFS)
-	must(shares.Create(t.Context(), "prod", "fast", "data", nfs, nil))
-	must(shares.Update(t.Context(), "prod", "fast", "data", sized(200), nil))
+	sim.Must(shares.Create(t.Context(), "prod", "fast", "data", nfs, nil))
+	sim.Must(shares.Update(t.Context(), "prod", "fast", "data", sized(200), nil))
 	if got := all(t, shares.NewListPager("prod", "fast", nil))[0].Value[0].Properties; *got.ShareQuota != 200 || *got.EnabledProtocols != "NFS" {
-		t.Errorf("grew to %s", must(got.MarshalJSON()))
+		t.Errorf("grew to %s", sim.Must(got.MarshalJSON()))
 	}
-	must(accounts.Delete(t.Context(), "prod", "fast", nil))
+	sim.Must(accounts.Delete(t.Context(), "prod", "fast", nil))
 	if left := w.Get(*account.ID + "/fileServices/default/shares/data"); left != nil {
 		t.Errorf("the account left %s", left)
 	}

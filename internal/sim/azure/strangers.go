@@ -14,8 +14,7 @@ import (
 // gains a frontend, pool and rules that are not Kubernetes'. The names start
 // with "stranger".
 func (c *Cloud) AddStrangers(cluster string) {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	k := c.cluster(cluster)
 	if own := ID(cluster, typeBalancer, "stranger"); c.ownerOf(own) == nil {
 		c.extend(own, `{"sku":{"name":"Standard"}}`)

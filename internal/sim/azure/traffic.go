@@ -55,8 +55,7 @@ func (c *Cloud) backends(r *rule) []backend {
 
 // Deliver implements sim.Balancing.
 func (c *Cloud) Deliver(packet sim.Packet) []sim.Delivery {
-	c.lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	f, address := c.frontendFor(packet)
 	if f == nil {
 		return nil

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 // fields is a JSON object whose values are left unread.
@@ -133,13 +135,7 @@ func jsonNames(t reflect.Type) map[string]bool {
 }
 
 // encode marshals one of the simulator's own values, which cannot fail.
-func encode[T any](value T) json.RawMessage {
-	data, err := json.Marshal(value)
-	if err != nil {
-		panic(err)
-	}
-	return data
-}
+func encode[T any](value T) json.RawMessage { return sim.Must(json.Marshal(value)) }
 
 // mustFields parses an object that the simulator itself wrote.
 func mustFields(text []byte) (f fields) {

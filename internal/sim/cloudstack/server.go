@@ -116,13 +116,7 @@ func respond(w http.ResponseWriter, name string, body json.RawMessage, f *fault)
 	_, _ = w.Write(wrap(strings.ToLower(name)+"response", body))
 }
 
-func encode[T any](v T) json.RawMessage {
-	text, err := json.Marshal(v)
-	if err != nil {
-		panic(err)
-	}
-	return text
-}
+func encode[T any](v T) json.RawMessage { return sim.Must(json.Marshal(v)) }
 
 func wrap[T any](key string, v T) json.RawMessage { return encode(map[string]T{key: v}) }
 

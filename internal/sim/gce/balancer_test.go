@@ -19,7 +19,7 @@ func TestExternalBalancer(t *testing.T) {
 	w.AddStrangers("k")
 	ip := w.external()
 	health := func() string {
-		return must(w.api.TargetPools.GetHealth(project, region, "lb", &compute.InstanceReference{Instance: vm("a")}).Do()).HealthStatus[0].HealthState
+		return sim.Must(w.api.TargetPools.GetHealth(project, region, "lb", &compute.InstanceReference{Instance: vm("a")}).Do()).HealthStatus[0].HealthState
 	}
 	equal(t, w.reached(client, ip), 1)
 	equal(t, w.reached("192.0.2.1", ip), 0)
@@ -48,7 +48,7 @@ func TestAddressOutlivesItsRuleOnlyIfReserved(t *testing.T) {
 	ip := w.external()
 	w.refused("invalid", w.api.Addresses.Insert(project, region, &compute.Address{Name: "held", Address: ip, NetworkTier: "STANDARD"}))
 	w.do(w.api.Addresses.Insert(project, region, &compute.Address{Name: "held", Address: ip}))
-	equal(t, must(w.api.Addresses.Get(project, region, "held").Do()).Status, "IN_USE")
+	equal(t, sim.Must(w.api.Addresses.Get(project, region, "held").Do()).Status, "IN_USE")
 	w.refused("invalid", w.api.ForwardingRules.Insert(project, region, externalRule("clash", ip)))
 	w.do(w.api.ForwardingRules.Delete(project, region, "lb"))
 	w.do(w.api.ForwardingRules.Insert(project, region, externalRule("lb", ip)))
@@ -78,16 +78,16 @@ func TestInternalBalancer(t *testing.T) {
 	w.refused("instanceInMultipleLoadBalancedIgs", w.api.RegionBackendServices.Insert(project, region, backendService("other", "other")))
 	w.refused("resourceInUseByAnotherResource", w.api.InstanceGroups.Delete(project, zone, "ig"))
 
-	service := must(w.api.RegionBackendServices.Get(project, region, "ilb").Do())
+	service := sim.Must(w.api.RegionBackendServices.Get(project, region, "ilb").Do())
 	w.do(w.api.RegionBackendServices.Update(project, region, "ilb", service))
 	w.refused("conditionNotMet", w.api.RegionBackendServices.Update(project, region, "ilb", service))
-	health := must(w.api.RegionBackendServices.GetHealth(project, region, "ilb", &compute.ResourceGroupReference{Group: service.Backends[0].Group}).Do())
+	health := sim.Must(w.api.RegionBackendServices.GetHealth(project, region, "ilb", &compute.ResourceGroupReference{Group: service.Backends[0].Group}).Do())
 	equal(t, health.HealthStatus[0].HealthState, "HEALTHY")
 
 	members := w.api.InstanceGroups.ListInstances(project, zone, "ig", &compute.InstanceGroupsListInstancesRequest{InstanceState: "ALL"})
-	equal(t, len(must(members.Do()).Items), 1)
+	equal(t, len(sim.Must(members.Do()).Items), 1)
 	equal(t, w.Recreate(a.ID).ID != a.ID, true)
-	equal(t, len(must(members.Do()).Items), 0)
+	equal(t, len(sim.Must(members.Do()).Items), 0)
 	equal(t, w.reached("10.1.0.9", ip), 0)
 }
 
@@ -105,7 +105,7 @@ func TestRoutes(t *testing.T) {
 	equal(t, w.NextHop("k", pod), a.ID)
 	w.Terminate(a.ID)
 	equal(t, w.NextHop("k", pod), "")
-	equal(t, must(w.api.Routes.Get(project, "r").Do()).Warnings[0].Code, "NEXT_HOP_INSTANCE_NOT_FOUND")
+	equal(t, sim.Must(w.api.Routes.Get(project, "r").Do()).Warnings[0].Code, "NEXT_HOP_INSTANCE_NOT_FOUND")
 }
 
 func TestEachRemovalOrEditStopsTraffic(t *testing.T) {
@@ -147,8 +147,8 @@ func TestTwoClustersAndStrangersOnEachKindOfNetwork(t *testing.T) {
 			w.Launch(sim.Launch{Cluster: cluster, Name: "node"})
 			w.AddStrangers(cluster)
 		}
-		equal(t, len(must(w.api.Instances.List(project, zone).Filter("name eq (two-)?node").Do()).Items), 2)
-		equal(t, len(must(w.api.ForwardingRules.List(project, region).Do()).Items), 4)
-		equal(t, len(must(w.api.Firewalls.List(project).Do()).Items), 0)
+		equal(t, len(sim.Must(w.api.Instances.List(project, zone).Filter("name eq (two-)?node").Do()).Items), 2)
+		equal(t, len(sim.Must(w.api.ForwardingRules.List(project, region).Do()).Items), 4)
+		equal(t, len(sim.Must(w.api.Firewalls.List(project).Do()).Items), 0)
 	}
 }

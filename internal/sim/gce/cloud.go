@@ -1,12 +1,6 @@
 package gcesim
 
 import (
-	"cmp"
-	"fmt"
-	"net/netip"
-	"net/url"
-	"path"
-	"strings"
 	"sync"
 	"time"
 
@@ -123,70 +117,4 @@ func (c *Cloud) lock() (unlock func()) {
 	c.mu.Lock()
 	c.settle()
 	return c.mu.Unlock
-}
-
-// NodeTag is the network tag of a cluster's machines.
-func NodeTag(cluster string) string { return cluster + "-node" }
-
-// Setup implements sim.Cloud. The controller logs in through the metadata
-// server, which clients reach by plain HTTP at the Site's host.
-func (c *Cloud) Setup(site sim.Site) sim.Setup {
-	defer c.lock()()
-	home := c.networkOf(site.Cluster)
-	c.allowInternalTraffic(site.Cluster, home)
-
-	var config strings.Builder
-	set := func(key, value string) { fmt.Fprintf(&config, "%s = %s\n", key, value) }
-	config.WriteString("[global]\n")
-	set("project-id", Project)
-	set("local-zone", LocalZone)
-	set("multizone", "true")
-	if home.project() != Project {
-		set("network-project-id", home.project())
-	}
-	set("network-name", home.Name)
-	if !home.legacy() && !home.AutoCreateSubnetworks {
-		set("subnetwork-name", path.Base(home.Subnetworks[0]))
-	}
-	set("node-tags", NodeTag(site.Cluster))
-	set("api-endpoint", site.URL+computePrefix)
-	set("container-api-endpoint", site.URL+"/")
-
-	host := must(url.Parse(site.URL)).Host
-	return sim.Setup{
-		Config: config.String(),
-		Env:    []string{"GCE_METADATA_HOST=" + host, "GOOGLE_APPLICATION_CREDENTIALS="},
-	}
-}
-
-func (c *Cloud) networkOf(cluster string) *network {
-	c.clusterNetworks[cluster] = cmp.Or(c.clusterNetworks[cluster], c.network)
-	return c.clusterNetworks[cluster]
-}
-
-// podRange is where tests put pods.
-var podRange = netip.MustParsePrefix("10.244.0.0/15")
-
-// allowInternalTraffic adds the installer's rule between nodes and pods.
-func (c *Cloud) allowInternalTraffic(cluster string, home *network) {
-	name := cluster + "-internal"
-	if c.firewalls.byPath[globalScope(home.project())+"/firewalls/"+name] != nil {
-		return
-	}
-	c.firewalls.create(globalScope(home.project()), &firewall{
-		meta:         meta{Name: name},
-		Network:      home.SelfLink,
-		SourceRanges: []string{podRange.String()},
-		SourceTags:   []string{NodeTag(cluster)},
-		TargetTags:   []string{NodeTag(cluster)},
-		Allowed:      []portRule{{IPProtocol: "all"}},
-	})
-}
-
-// must is for what only a mistake in a test or in the simulator can make fail.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(fmt.Errorf("gcesim: %w", err))
-	}
-	return value
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/hawser/hawser/internal/sim"
 	"github.com/hawser/hawser/internal/sim/gce/fieldmask"
 )
 
@@ -101,7 +102,7 @@ func (e *encoder) value(v reflect.Value, mask fieldmask.Mask) {
 	v = reflect.Indirect(v)
 	switch kind := v.Kind(); {
 	case mask == nil && !e.sparse, kind != reflect.Struct && kind != reflect.Map && kind != reflect.Slice:
-		e.out = append(e.out, must(json.Marshal(v.Interface()))...)
+		e.out = append(e.out, sim.Must(json.Marshal(v.Interface()))...)
 	case kind == reflect.Slice:
 		e.out = append(e.out, '[')
 		for i := range v.Len() {

@@ -127,5 +127,5 @@ const jsonType = "application/json; charset=UTF-8"
 func writeJSON[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", jsonType)
 	w.WriteHeader(status)
-	_, _ = w.Write(must(json.Marshal(body)))
+	_, _ = w.Write(sim.Must(json.Marshal(body)))
 }

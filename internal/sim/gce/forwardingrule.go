@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 const maxRulePorts = 5
@@ -53,7 +55,7 @@ func (c *Cloud) serveForwardingRules() {
 	t := newTable[*forwardingRule](c, "forwardingRule", "forwardingRules")
 	c.rules, t.admit = t, c.admitRule
 	t.added = func(f *forwardingRule) { c.ips.rules[f.IPAddress] = append(c.ips.rules[f.IPAddress], f) }
-	t.removed = func(f *forwardingRule) { c.ips.rules[f.IPAddress] = without(c.ips.rules[f.IPAddress], f) }
+	t.removed = func(f *forwardingRule) { c.ips.rules[f.IPAddress] = sim.Without(c.ips.rules[f.IPAddress], f) }
 	s := t.serve("forwardingRules", regional).readable().aggregatable().creatable().patchable()
 	s.verb("setLabels", func(r *request, f *forwardingRule) (func(), error) { return c.planSetLabels(r, &f.labelled) })
 	s.verb("setTarget", c.planSetTarget)

@@ -35,24 +35,17 @@ type world struct {
 	api    *compute.Service
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func newWorld(t *testing.T) *world {
 	w := &world{Cloud: gcesim.New(), t: t}
-	checked := must(apicheck.Wrap(w.Cloud, func(v apicheck.Violation) { t.Error(v) }))
+	checked := sim.Must(apicheck.Wrap(w.Cloud, func(v apicheck.Violation) { t.Error(v) }))
 	w.client, w.api = connect(t.Context(), checked)
 	return w
 }
 
 func connect(ctx context.Context, handler http.Handler) (*http.Client, *compute.Service) {
 	ctx = context.WithValue(ctx, oauth2.HTTPClient, &http.Client{Transport: sim.Transport{Handler: handler}})
-	client := must(google.JWTConfigFromJSON([]byte(gcesim.KeyFile(sim.URL)), compute.CloudPlatformScope)).Client(ctx)
-	return client, must(compute.NewService(ctx, option.WithHTTPClient(client), option.WithEndpoint(sim.URL+"/compute/v1/")))
+	client := sim.Must(google.JWTConfigFromJSON([]byte(gcesim.KeyFile(sim.URL)), compute.CloudPlatformScope)).Client(ctx)
+	return client, sim.Must(compute.NewService(ctx, option.WithHTTPClient(client), option.WithEndpoint(sim.URL+"/compute/v1/")))
 }
 
 type write interface {
@@ -72,11 +65,11 @@ func reason(err error) string {
 func (w *world) poll(op *compute.Operation) *compute.Operation {
 	switch {
 	case op.Zone != "":
-		return must(w.api.ZoneOperations.Wait(project, zone, op.Name).Do())
+		return sim.Must(w.api.ZoneOperations.Wait(project, zone, op.Name).Do())
 	case op.Region != "":
-		return must(w.api.RegionOperations.Get(project, region, op.Name).Do())
+		return sim.Must(w.api.RegionOperations.Get(project, region, op.Name).Do())
 	default:
-		return must(w.api.GlobalOperations.Wait(project, op.Name).Do())
+		return sim.Must(w.api.GlobalOperations.Wait(project, op.Name).Do())
 	}
 }
 
@@ -142,7 +135,7 @@ func (w *world) external() string {
 	w.do(w.api.HttpHealthChecks.Insert(project, &compute.HttpHealthCheck{Name: "lb", Port: 10256}))
 	w.do(w.api.TargetPools.Insert(project, region, &compute.TargetPool{Name: "lb", Instances: []string{"/" + vm("a")}, HealthChecks: []string{"global/httpHealthChecks/lb"}}))
 	w.do(w.api.ForwardingRules.Insert(project, region, externalRule("lb", "")))
-	ip := must(w.api.ForwardingRules.Get(project, region, "lb").Do()).IPAddress
+	ip := sim.Must(w.api.ForwardingRules.Get(project, region, "lb").Do()).IPAddress
 	traffic := allow("lb", "80", "203.0.113.0/24")
 	traffic.DestinationRanges = []string{ip}
 	w.do(w.api.Firewalls.Insert(project, traffic))
@@ -172,5 +165,5 @@ func (w *world) internal() string {
 	}))
 	w.do(w.api.Firewalls.Insert(project, allow("ilb", "80", "10.0.0.0/8")))
 	w.do(w.api.Firewalls.Insert(project, allow("ilb-hc", "10257", "35.191.0.0/16", "130.211.0.0/22")))
-	return must(w.api.ForwardingRules.Get(project, region, "ilb").Do()).IPAddress
+	return sim.Must(w.api.ForwardingRules.Get(project, region, "ilb").Do()).IPAddress
 }

@@ -122,7 +122,7 @@ func (c *Cloud) serveInstances() {
 			delete(c.ips.machines, nic.NetworkIP)
 		}
 		for group := range c.groups.all() {
-			group.members = without(group.members, i.SelfLink)
+			group.members = sim.Without(group.members, i.SelfLink)
 		}
 	}
 }

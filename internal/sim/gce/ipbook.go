@@ -3,7 +3,6 @@ package gcesim
 import (
 	"net/http"
 	"net/netip"
-	"slices"
 )
 
 // publicRange stands for Google's addresses. It is not routed on the Internet.
@@ -78,8 +77,4 @@ func (b *ipBook) users(ip string) []string {
 		links = append(links, rule.SelfLink)
 	}
 	return links
-}
-
-func without[T comparable](list []T, item T) []T {
-	return slices.DeleteFunc(slices.Clone(list), func(other T) bool { return other == item })
 }

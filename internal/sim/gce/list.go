@@ -92,7 +92,7 @@ func (t *table[T]) page(r *request, prefix string) (items []T, next string, err 
 		return func(yield func(string, T) bool) {
 			for item := range t.under(prefix, after) {
 				t.refresh(item)
-				if m := item.base(); !yield(m.path(), item) {
+				if !yield(item.base().path(), item) {
 					return
 				}
 			}

@@ -183,13 +183,13 @@ func (c *Cloud) serveTokenURL(w http.ResponseWriter, r *http.Request, body []byt
 }
 
 // accountKey is made when first needed, since that is slow.
-var accountKey = sync.OnceValue(func() *rsa.PrivateKey { return must(rsa.GenerateKey(rand.Reader, 2048)) })
+var accountKey = sync.OnceValue(func() *rsa.PrivateKey { return sim.Must(rsa.GenerateKey(rand.Reader, 2048)) })
 
 // KeyFile returns a key file for ServiceAccount whose token endpoint is the
 // simulator at siteURL, for GOOGLE_APPLICATION_CREDENTIALS to name.
 func KeyFile(siteURL string) string {
-	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(accountKey()))})
-	return string(must(json.Marshal(struct {
+	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: sim.Must(x509.MarshalPKCS8PrivateKey(accountKey()))})
+	return string(sim.Must(json.Marshal(struct {
 		Type     string `json:"type"`
 		Project  string `json:"project_id"`
 		KeyID    string `json:"private_key_id"`

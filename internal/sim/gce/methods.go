@@ -49,7 +49,7 @@ func (s service[T]) creatable() service[T] {
 func (s service[T]) patchable() service[T] {
 	s.change(http.MethodPatch, "", "patch", func(r *request, old T) (func(), error) {
 		// The stored fingerprint must not stand in for one that was not sent.
-		stored := mergePatch(must(json.Marshal(old)), []byte(`{"fingerprint":null}`))
+		stored := mergePatch(sim.Must(json.Marshal(old)), []byte(`{"fingerprint":null}`))
 		return s.planReplace(mergePatch(stored, r.body), old)
 	})
 	return s

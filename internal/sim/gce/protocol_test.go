@@ -32,8 +32,8 @@ func TestLogin(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	equal(t, "http://"+os.Getenv("GCE_METADATA_HOST"), server.URL)
-	equal(t, must(metadata.ZoneWithContext(t.Context())), zone)
-	token := must(google.ComputeTokenSource("").Token())
+	equal(t, sim.Must(metadata.ZoneWithContext(t.Context())), zone)
+	token := sim.Must(google.ComputeTokenSource("").Token())
 	exchange := func() int {
 		request, reply := httptest.NewRequest(http.MethodPost, gcesim.TokenURLPath, strings.NewReader("{}")), httptest.NewRecorder()
 		token.SetAuthHeader(request)
@@ -53,7 +53,7 @@ func TestListing(t *testing.T) {
 		Launch: sim.Launch{Cluster: "k", Name: "b", Zone: 1}, Labels: map[string]string{"pool": "x"},
 		Interfaces: []gcesim.Interface{{Public: true, IPv6: netip.MustParseAddr("2001:db8::1"), Aliases: []netip.Prefix{netip.MustParsePrefix("10.4.0.0/24")}}},
 	})
-	equal(t, len(must(w.api.Instances.List(project, region+"-b").Do()).Items), 1)
+	equal(t, len(sim.Must(w.api.Instances.List(project, region+"-b").Do()).Items), 1)
 	w.Gate().SetQuirks(sim.Quirks{PageSize: 1, Sparse: true})
 	for filter, want := range map[string]string{
 		"": "a1a2b", "name eq a": "", "name eq (a1|b)": "a1b", "(name eq a.*) (status ne RUNNING)": "a2",
@@ -78,16 +78,16 @@ func TestOtherReads(t *testing.T) {
 	w.UseNetwork(gcesim.Network{Name: "old", Mode: gcesim.Legacy, Shared: true})
 	w.AddDisk("d", zone, region+"-b")
 	w.AddGKECluster("g", region)
-	equal(t, must(w.api.Projects.Get(gcesim.ProjectNumber).Do()).Name, project)
-	equal(t, len(must(w.api.Regions.Get(project, region).Do()).Quotas), 4)
-	equal(t, len(must(w.api.Zones.List(project).Filter("region eq .*/regions/"+region).Do()).Items), 3)
-	equal(t, must(w.api.Networks.Get(gcesim.HostProject, "old").Do()).IPv4Range, "10.16.0.0/16")
-	equal(t, len(must(w.api.Subnetworks.List(project, region).Do()).Items), 1)
-	equal(t, len(must(w.api.RegionDisks.Get(project, region, "d").Do()).ReplicaZones), 2)
-	equal(t, len(must(w.api.Disks.AggregatedList(project).Do()).Items["regions/"+region].Disks), 1)
-	gke := must(container.NewService(t.Context(), option.WithHTTPClient(w.client), option.WithEndpoint(sim.URL+"/")))
+	equal(t, sim.Must(w.api.Projects.Get(gcesim.ProjectNumber).Do()).Name, project)
+	equal(t, len(sim.Must(w.api.Regions.Get(project, region).Do()).Quotas), 4)
+	equal(t, len(sim.Must(w.api.Zones.List(project).Filter("region eq .*/regions/"+region).Do()).Items), 3)
+	equal(t, sim.Must(w.api.Networks.Get(gcesim.HostProject, "old").Do()).IPv4Range, "10.16.0.0/16")
+	equal(t, len(sim.Must(w.api.Subnetworks.List(project, region).Do()).Items), 1)
+	equal(t, len(sim.Must(w.api.RegionDisks.Get(project, region, "d").Do()).ReplicaZones), 2)
+	equal(t, len(sim.Must(w.api.Disks.AggregatedList(project).Do()).Items["regions/"+region].Disks), 1)
+	gke := sim.Must(container.NewService(t.Context(), option.WithHTTPClient(w.client), option.WithEndpoint(sim.URL+"/")))
 	for location, want := range map[string]int{region: 1, zone: 0, "-": 1} {
-		equal(t, len(must(gke.Projects.Locations.Clusters.List("projects/"+project+"/locations/"+location).Do()).Clusters), want)
+		equal(t, len(sim.Must(gke.Projects.Locations.Clusters.List("projects/"+project+"/locations/"+location).Do()).Clusters), want)
 	}
 }
 
@@ -98,16 +98,16 @@ func TestOperations(t *testing.T) {
 		w.FailNext("compute.firewalls.insert", http.StatusServiceUnavailable, "INTERNAL_ERROR", "Try again.")
 		w.refused("INTERNAL_ERROR", w.api.Firewalls.Insert(project, allow("f", "80")))
 		w.Gate().SetQuirks(sim.Quirks{Slow: time.Minute})
-		op := must(insert.Do())
-		equal(t, must(insert.Do()).Name, op.Name)
+		op := sim.Must(insert.Do())
+		equal(t, sim.Must(insert.Do()).Name, op.Name)
 		equal(t, w.poll(op).Status, "RUNNING")
 		w.refused("resourceNotReady", w.api.Firewalls.Delete(project, "f"))
 		time.Sleep(time.Minute)
 		equal(t, w.poll(op).Status, "DONE")
-		must(w.api.Firewalls.Delete(project, "f").Do())
-		equal(t, len(must(w.api.Firewalls.List(project).Do()).Items), 1)
+		sim.Must(w.api.Firewalls.Delete(project, "f").Do())
+		equal(t, len(sim.Must(w.api.Firewalls.List(project).Do()).Items), 1)
 		time.Sleep(time.Minute)
-		equal(t, len(must(w.api.Firewalls.List(project).Do()).Items), 0)
+		equal(t, len(sim.Must(w.api.Firewalls.List(project).Do()).Items), 0)
 
 		w.Deny("compute.firewalls.create")
 		w.refused("forbidden", insert)
@@ -135,7 +135,7 @@ func TestRepliesHaveTheRecordedFields(t *testing.T) {
 	} {
 		var recorded struct{ Body map[string]any }
 		var got map[string]any
-		equal(t, json.Unmarshal(must(os.ReadFile(recordings+file+".json")), &recorded), nil)
+		equal(t, json.Unmarshal(sim.Must(os.ReadFile(recordings+file+".json")), &recorded), nil)
 		reply, err := w.client.Get(sim.URL + "/compute/v1/projects/" + project + "/" + path)
 		equal(t, err, nil)
 		equal(t, json.NewDecoder(reply.Body).Decode(&got), nil)
@@ -156,7 +156,7 @@ func BenchmarkListing5000Machines(b *testing.B) {
 	}
 	for name, handler := range map[string]http.Handler{
 		"bare":    cloud,
-		"checked": must(apicheck.Wrap(cloud, func(v apicheck.Violation) { b.Error(v) })),
+		"checked": sim.Must(apicheck.Wrap(cloud, func(v apicheck.Violation) { b.Error(v) })),
 	} {
 		_, api := connect(b.Context(), handler)
 		b.Run(name, func(b *testing.B) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 var (
@@ -69,12 +70,7 @@ func (c *Cloud) maskAll(texts []string) []string { return sortedBy(texts, c.mask
 func names(links []string) []string { return sortedBy(links, path.Base) }
 
 func sortedBy[T any](items []T, text func(T) string) []string {
-	texts := make([]string, len(items))
-	for i, item := range items {
-		texts[i] = text(item)
-	}
-	slices.Sort(texts)
-	return texts
+	return sorted(slice.Map(items, text))
 }
 
 func sorted(texts []string) []string { return slices.Sorted(slices.Values(texts)) }
@@ -167,10 +163,10 @@ func (c *Cloud) poolResources() []sim.Resource {
 			}),
 		})
 		for _, link := range p.Instances {
-			all = append(all, part(c.pools, p, "pool-member", memberName(link), func(p *targetPool) { p.Instances = without(p.Instances, link) }))
+			all = append(all, part(c.pools, p, "pool-member", memberName(link), func(p *targetPool) { p.Instances = sim.Without(p.Instances, link) }))
 		}
 		for _, link := range p.HealthChecks {
-			all = append(all, part(c.pools, p, "pool-health-check", path.Base(link), func(p *targetPool) { p.HealthChecks = without(p.HealthChecks, link) }))
+			all = append(all, part(c.pools, p, "pool-health-check", path.Base(link), func(p *targetPool) { p.HealthChecks = sim.Without(p.HealthChecks, link) }))
 		}
 	}
 	return all
@@ -189,11 +185,11 @@ func (c *Cloud) groupResources() []sim.Resource {
 			}),
 		})
 		for _, link := range g.members {
-			all = append(all, part(c.groups, g, "group-member", memberName(link), func(g *instanceGroup) { g.members = without(g.members, link) }))
+			all = append(all, part(c.groups, g, "group-member", memberName(link), func(g *instanceGroup) { g.members = sim.Without(g.members, link) }))
 		}
 		for _, port := range g.NamedPorts {
 			name := fmt.Sprintf("%s:%d", port.Name, port.Port)
-			all = append(all, part(c.groups, g, "named-port", name, func(g *instanceGroup) { g.NamedPorts = without(g.NamedPorts, port) }))
+			all = append(all, part(c.groups, g, "named-port", name, func(g *instanceGroup) { g.NamedPorts = sim.Without(g.NamedPorts, port) }))
 		}
 	}
 	return all
@@ -253,7 +249,7 @@ func (c *Cloud) removeBackend(s *backendService, group string) {
 
 func (c *Cloud) removeLegacyCheck(h *httpHealthCheck) {
 	for p := range c.pools.all() {
-		p.HealthChecks = without(p.HealthChecks, h.SelfLink)
+		p.HealthChecks = sim.Without(p.HealthChecks, h.SelfLink)
 	}
 	c.legacyChecks.remove(h)
 }

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"path"
 	"slices"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 type route struct {
@@ -73,7 +75,7 @@ func (c *Cloud) admitRoute(r, _ *route) error {
 }
 
 func (c *Cloud) admitNextHop(r *route) error {
-	switch hops := without([]string{r.NextHopInstance, r.NextHopIP, r.NextHopGateway}, ""); {
+	switch hops := sim.Without([]string{r.NextHopInstance, r.NextHopIP, r.NextHopGateway}, ""); {
 	case len(hops) != 1 || r.NextHopNetwork != "":
 		return invalid("resource", r.Name, "Exactly one next hop must be specified.")
 	case r.NextHopIP != "":

@@ -210,5 +210,5 @@ func mergePatch(base, patch json.RawMessage) json.RawMessage {
 			members[name] = mergePatch(members[name], change)
 		}
 	}
-	return must(json.Marshal(members))
+	return sim.Must(json.Marshal(members))
 }

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 // linkPrefix starts every link in a reply, whichever host was called.
@@ -159,7 +161,7 @@ func (t *table[T]) prepare(scope string, item T) error {
 
 // create adds a resource on behalf of a test, so it panics if that is refused.
 func (t *table[T]) create(scope string, item T) T {
-	t.put(must(item, t.prepare(scope, item)))
+	t.put(sim.Must(item, t.prepare(scope, item)))
 	return item
 }
 

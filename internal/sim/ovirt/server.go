@@ -17,11 +17,7 @@ type reply struct {
 }
 
 func replyOf[T any](status int, v T) reply {
-	body, err := json.Marshal(v)
-	if err != nil {
-		panic(err)
-	}
-	return reply{status, "application/json", body}
+	return reply{status, "application/json", sim.Must(json.Marshal(v))}
 }
 
 func failure(status int, detail string) reply {

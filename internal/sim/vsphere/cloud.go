@@ -121,11 +121,6 @@ func check(err error) {
 	}
 }
 
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
-
 func succeeded(reply soap.HasFault) soap.HasFault {
 	if f := reply.Fault(); f != nil {
 		check(soap.WrapSoapFault(f))
@@ -136,18 +131,21 @@ func succeeded(reply soap.HasFault) soap.HasFault {
 // Gate implements sim.Cloud.
 func (c *Cloud) Gate() *sim.Gate { return &c.gate }
 
+func (c *Cloud) lock() (unlock func()) {
+	c.mu.Lock()
+	return c.mu.Unlock
+}
+
 // Close removes the datastores' files.
 func (c *Cloud) Close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	return os.RemoveAll(c.dir)
 }
 
 // Setup implements sim.Cloud. The config is in the INI format.
 func (c *Cloud) Setup(site sim.Site) sim.Setup {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	server := must(url.Parse(site.URL))
+	defer c.lock()()
+	server := sim.Must(url.Parse(site.URL))
 	return sim.Setup{Config: fmt.Sprintf(`[Global]
 user = %q
 password = %q
@@ -165,8 +163,7 @@ region = %s
 
 // Resources implements sim.Cloud. A controller changes none of them.
 func (c *Cloud) Resources() []sim.Resource {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	var all []sim.Resource
 	for _, e := range c.context().Map.All("") {
 		if ref := e.Reference(); ref.Type != "VirtualMachine" {
@@ -179,15 +176,13 @@ func (c *Cloud) Resources() []sim.Resource {
 
 // SetPassword changes the password. Sessions that are open stay so.
 func (c *Cloud) SetPassword(password string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.password = password
 }
 
 // ExpireSessions ends every SOAP and REST session.
 func (c *Cloud) ExpireSessions() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	ctx := c.context()
 	manager := ctx.Session.Get(ctx.Map.SessionManager().Self).(*simulator.SessionManager)
 	for _, session := range manager.SessionList {

@@ -39,9 +39,9 @@ type client struct {
 }
 
 func connect(c *Cloud) client {
-	transport := soap.NewClient(must(soap.ParseURL(sim.URL)), false)
+	transport := soap.NewClient(sim.Must(soap.ParseURL(sim.URL)), false)
 	transport.DefaultTransport().RegisterProtocol("https", sim.Transport{Handler: c})
-	vim := must(vim25.NewClient(ctx, transport))
+	vim := sim.Must(vim25.NewClient(ctx, transport))
 	check(session.NewManager(vim).Login(ctx, credentials))
 	vapi := rest.NewClient(vim)
 	check(vapi.Login(ctx, credentials))
@@ -49,22 +49,22 @@ func connect(c *Cloud) client {
 }
 
 func (c client) vms(datacenter string) (vms []mo.VirtualMachine) {
-	dc := must(find.NewFinder(c.Client).Datacenter(ctx, datacenter))
-	v := must(view.NewManager(c.Client).CreateContainerView(ctx, dc.Reference(), []string{"VirtualMachine"}, true))
+	dc := sim.Must(find.NewFinder(c.Client).Datacenter(ctx, datacenter))
+	v := sim.Must(view.NewManager(c.Client).CreateContainerView(ctx, dc.Reference(), []string{"VirtualMachine"}, true))
 	check(v.Retrieve(ctx, []string{"VirtualMachine"}, []string{"name", "summary", "guest.net", "guest.hostName", "config.extraConfig"}, &vms))
 	check(v.Destroy(ctx))
 	return vms
 }
 
 func (c client) finds(id string) bool {
-	return must(object.NewSearchIndex(c.Client).FindByUuid(ctx, nil, id, true, nil)) != nil
+	return sim.Must(object.NewSearchIndex(c.Client).FindByUuid(ctx, nil, id, true, nil)) != nil
 }
 
 // tagsAbove returns the tags from the root folder down to the object.
 func (c client) tagsAbove(ref types.ManagedObjectReference) (names []string) {
-	for _, e := range must(mo.Ancestors(ctx, c.Client, c.ServiceContent.PropertyCollector, ref)) {
-		for _, tag := range must(c.tags.GetAttachedTags(ctx, e)) {
-			names = append(names, must(c.tags.GetCategory(ctx, tag.CategoryID)).Name+"="+tag.Name)
+	for _, e := range sim.Must(mo.Ancestors(ctx, c.Client, c.ServiceContent.PropertyCollector, ref)) {
+		for _, tag := range sim.Must(c.tags.GetAttachedTags(ctx, e)) {
+			names = append(names, sim.Must(c.tags.GetCategory(ctx, tag.CategoryID)).Name+"="+tag.Name)
 		}
 	}
 	return names
@@ -173,18 +173,18 @@ func TestDisks(t *testing.T) {
 		api := connect(c)
 
 		finder := find.NewFinder(api.Client)
-		dc := must(finder.Datacenter(ctx, "dc1"))
+		dc := sim.Must(finder.Datacenter(ctx, "dc1"))
 		var store mo.Datastore
-		found := must(finder.SetDatacenter(dc).Datastore(ctx, "san"))
+		found := sim.Must(finder.SetDatacenter(dc).Datastore(ctx, "san"))
 		check(found.Properties(ctx, found.Reference(), []string{"host", "summary"}, &store))
 		equal(t, "second host", api.tagsAbove(store.Host[1].Key), []string{"k8s-region=region-1", "k8s-zone=zone-c"})
 
-		volumes := must(cns.NewClient(ctx, api.Client))
-		result := must(volumes.QueryVolume(ctx, &cnstypes.CnsQueryFilter{VolumeIds: []cnstypes.CnsVolumeId{{Id: disk.ID}}}))
+		volumes := sim.Must(cns.NewClient(ctx, api.Client))
+		result := sim.Must(volumes.QueryVolume(ctx, &cnstypes.CnsQueryFilter{VolumeIds: []cnstypes.CnsVolumeId{{Id: disk.ID}}}))
 		equal(t, "datastore", result.Volumes[0].DatastoreUrl, store.Summary.Url)
 
 		disks := object.NewVirtualDiskManager(api.Client)
-		must(disks.QueryVirtualDiskUuid(ctx, disk.Path, dc))
+		sim.Must(disks.QueryVirtualDiskUuid(ctx, disk.Path, dc))
 		_, err := disks.QueryVirtualDiskUuid(ctx, "[san] missing.vmdk", dc)
 		equal(t, "missing disk", fault.Is(err, &types.FileNotFound{}), true)
 	})
@@ -195,7 +195,7 @@ func TestOnLoopback(t *testing.T) {
 	m := c.Launch(sim.Launch{Cluster: "k", Name: "w1"})
 	server := httptest.NewTLSServer(c)
 	defer server.Close()
-	vim := must(vim25.NewClient(ctx, soap.NewClient(must(soap.ParseURL(server.URL)), true)))
+	vim := sim.Must(vim25.NewClient(ctx, soap.NewClient(sim.Must(soap.ParseURL(server.URL)), true)))
 	check(session.NewManager(vim).Login(ctx, credentials))
 	equal(t, "found", client{Client: vim}.finds(m.ID), true)
 }
@@ -219,10 +219,10 @@ func TestViewFollowsLaunchesUntilTheSessionEnds(t *testing.T) {
 	c := New()
 	api := connect(c)
 	kind, before := []string{"VirtualMachine"}, len(c.Resources())
-	v := must(view.NewManager(api.Client).CreateContainerView(ctx, api.ServiceContent.RootFolder, kind, true))
+	v := sim.Must(view.NewManager(api.Client).CreateContainerView(ctx, api.ServiceContent.RootFolder, kind, true))
 	c.Terminate(c.Launch(sim.Launch{Cluster: "k", Name: "gone"}).ID)
 	kept := c.Place(c.Launch(sim.Launch{Cluster: "k", Name: "kept"}).ID).VM
-	equal(t, "view", must(v.Find(ctx, kind, nil)), []types.ManagedObjectReference{kept})
+	equal(t, "view", sim.Must(v.Find(ctx, kind, nil)), []types.ManagedObjectReference{kept})
 	equal(t, "resources, which leave out VMs", []bool{before > 0, len(c.Resources()) == before}, []bool{true, true})
 
 	c.ExpireSessions()

@@ -11,18 +11,19 @@ import (
 	"github.com/vmware/govmomi/simulator"
 	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 // AddDatastore adds a datastore to a cluster's datacenter, and mounts it on the
 // hosts of the given zones, which are indexes as in sim.Launch. It keeps its
 // files in a temporary directory until Close.
 func (c *Cloud) AddDatastore(cluster, name string, zones ...int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	if c.dir == "" {
-		c.dir = must(os.MkdirTemp("", "vspheresim-"))
+		c.dir = sim.Must(os.MkdirTemp("", "vspheresim-"))
 	}
-	request := &types.CreateLocalDatastore{Name: name, Path: must(os.MkdirTemp(c.dir, "datastore-"))}
+	request := &types.CreateLocalDatastore{Name: name, Path: sim.Must(os.MkdirTemp(c.dir, "datastore-"))}
 	dc := c.home(cluster)
 	for i, index := range zones {
 		made := succeeded(dc.zones[index%len(dc.zones)].storage.CreateLocalDatastore(c.context(), request))

@@ -10,6 +10,8 @@ import (
 	"github.com/vmware/govmomi/vapi/tags"
 	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 // The tag categories that Setup's config names.
@@ -38,8 +40,7 @@ type tag struct{ category, name string }
 
 // AddDatacenter adds a datacenter, tagged as the region, with three zones.
 func (c *Cloud) AddDatacenter(name, region string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	ctx := c.context()
 	root := ctx.Map.Get(vpx.RootFolder.Self).(*simulator.Folder)
 	made := succeeded(root.CreateDatacenter(ctx, &types.CreateDatacenter{Name: name})).(*methods.CreateDatacenterBody)
@@ -75,8 +76,7 @@ func addZone(ctx *simulator.Context, dc *datacenter, name string) *zone {
 
 // UseDatacenter has Setup and Launch put a cluster in the named datacenter.
 func (c *Cloud) UseDatacenter(cluster, name string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.homes[cluster] = c.datacenters[slices.IndexFunc(c.datacenters, func(dc *datacenter) bool { return dc.Name == name })]
 }
 
@@ -89,33 +89,30 @@ type Place struct {
 
 // Place says where a machine is.
 func (c *Cloud) Place(machineID string) Place {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	v := c.vms[machineID]
 	return Place{v.Self, v.zone.host.Self, v.zone.cluster.Self, v.zone.pool.Self, v.dc.VmFolder, v.dc.Self}
 }
 
 // Tag attaches a tag, and creates it and its category if need be.
 func (c *Cloud) Tag(object types.ManagedObjectReference, category, name string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.attach(object, tag{category, name})
 }
 
 // Untag detaches a tag.
 func (c *Cloud) Untag(object types.ManagedObjectReference, category, name string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	check(c.tags.DetachTag(context.Background(), c.tagIDs[tag{category, name}], object))
 }
 
 func (c *Cloud) attach(object types.ManagedObjectReference, t tag) {
 	ctx := context.Background()
 	if c.categoryIDs[t.category] == "" {
-		c.categoryIDs[t.category] = must(c.tags.CreateCategory(ctx, &tags.Category{Name: t.category, Cardinality: "MULTIPLE"}))
+		c.categoryIDs[t.category] = sim.Must(c.tags.CreateCategory(ctx, &tags.Category{Name: t.category, Cardinality: "MULTIPLE"}))
 	}
 	if c.tagIDs[t] == "" {
-		c.tagIDs[t] = must(c.tags.CreateTag(ctx, &tags.Tag{Name: t.name, CategoryID: c.categoryIDs[t.category]}))
+		c.tagIDs[t] = sim.Must(c.tags.CreateTag(ctx, &tags.Tag{Name: t.name, CategoryID: c.categoryIDs[t.category]}))
 	}
 	check(c.tags.AttachTag(ctx, c.tagIDs[t], object))
 }

@@ -83,8 +83,7 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (c *Cloud) forward(call sim.Call, r *http.Request) *httptest.ResponseRecorder {
 	// A poll may wait for a long time, and must not hold up other calls.
 	if call.Kind != sim.Poll {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+		defer c.lock()()
 	}
 	reply := httptest.NewRecorder()
 	c.mux.ServeHTTP(reply, r)

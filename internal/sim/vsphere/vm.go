@@ -70,8 +70,7 @@ func (s VM) readable() bool {
 
 // Launch implements sim.Cloud.
 func (c *Cloud) Launch(l sim.Launch) sim.Machine {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	c.launched++
 	if !l.Address.IsValid() {
 		c.lastAddress = c.lastAddress.Next()
@@ -114,8 +113,7 @@ func guestOrder(id string) string {
 
 // EditVM changes a machine, if it exists. change must not call the Cloud.
 func (c *Cloud) EditVM(machineID string, change func(*VM)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	if v := c.vms[machineID]; v != nil {
 		change(&v.spec)
 		v.render()
@@ -134,8 +132,7 @@ func (c *Cloud) Start(machineID string) {
 
 // Terminate implements sim.Cloud.
 func (c *Cloud) Terminate(machineID string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.lock()()
 	v := c.vms[machineID]
 	if v == nil {
 		return
