@@ -5,13 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/hawser/hawser/internal/sandbox"
+	"github.com/hawser/hawser/internal/sandbox/clouds"
 	"github.com/hawser/hawser/internal/sandbox/story"
 )
+
+// The demo named hybrid has these two clouds in one cluster.
+const hybrid, hybridPublic, hybridPrivate = "hybrid", "aws", "vsphere"
+
+func cloudNames() []string { return append(slices.Sorted(maps.Keys(clouds.All)), hybrid) }
 
 type demo struct {
 	cloud string
@@ -24,7 +32,7 @@ func (d demo) run(ctx context.Context, out io.Writer) (err error) {
 	if isHybrid {
 		provider = hybridPublic
 	}
-	cloud, known := clouds[provider]
+	cloud, known := clouds.All[provider]
 	if !known {
 		return fmt.Errorf("there is no cloud %q; use one of %s", d.cloud, strings.Join(cloudNames(), ", "))
 	}
@@ -38,17 +46,19 @@ func (d demo) run(ctx context.Context, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "Starting etcd, kube-apiserver, a simulated %s and hawser, all on loopback\n", cloud.title)
-	box, err := sandbox.Start(ctx, sandbox.Options{Dir: dir, Provider: provider, Cloud: cloud.simulate(), TLS: cloud.tls, Progress: out})
+	fmt.Fprintf(out, "Starting etcd, kube-apiserver, a simulated %s and hawser, all on loopback\n", cloud.Title)
+	options := clouds.Options(provider)
+	options.Dir, options.Progress = dir, out
+	box, err := sandbox.Start(ctx, options)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, box.Close()) }()
 	flags := story.Flags()
-	tell := func(controller *sandbox.Controller) error { return story.Tell(ctx, box, controller, cloud.props, out) }
+	tell := func(controller *sandbox.Controller) error { return story.Tell(ctx, box, controller, cloud.Props, out) }
 	if isHybrid {
-		fmt.Fprintf(out, "Adding a simulated %s to the same cluster\n", clouds[hybridPrivate].title)
-		private, err := box.Annex(hybridPrivate, clouds[hybridPrivate].simulate(), clouds[hybridPrivate].tls)
+		fmt.Fprintf(out, "Adding a simulated %s to the same cluster\n", clouds.All[hybridPrivate].Title)
+		private, err := box.Annex(clouds.Options(hybridPrivate))
 		if err != nil {
 			return err
 		}
@@ -72,7 +82,7 @@ func (d demo) run(ctx context.Context, out io.Writer) (err error) {
 	case err != nil:
 		return err
 	}
-	fmt.Fprintf(out, "\nEvery step passed, with %d calls to %s.\n", len(box.Cloud.Gate().Records()), cloud.title)
+	fmt.Fprintf(out, "\nEvery step passed, with %d calls to %s.\n", len(box.Cloud.Gate().Records()), cloud.Title)
 	if d.once {
 		return nil
 	}

@@ -4,18 +4,16 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-
-	"github.com/hawser/hawser/internal/sim"
 )
 
 // annexPods is the first pod CIDR of an annex's Nodes, clear of the sandbox's own.
 const annexPods = 256
 
-// Annex serves a second cloud to the same cluster. Launch its instances through
-// the result; controllers are still run, and all is closed, through s.
-func (s *Sandbox) Annex(provider string, cloud sim.Cloud, tls bool) (*Sandbox, error) {
-	options := s.Options
-	options.Dir, options.Provider, options.Cloud, options.TLS = filepath.Join(s.Dir, provider), provider, cloud, tls
+// Annex serves a second cloud to the same cluster, which decides Dir and PodBits.
+// Launch its instances through the result; controllers are still run, and all
+// is closed, through s.
+func (s *Sandbox) Annex(options Options) (*Sandbox, error) {
+	options.Dir, options.PodBits = filepath.Join(s.Dir, options.Provider), s.PodBits
 	if err := os.Mkdir(options.Dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -23,7 +21,7 @@ func (s *Sandbox) Annex(provider string, cloud sim.Cloud, tls bool) (*Sandbox, e
 		ControlPlane: s.ControlPlane,
 		Options:      options,
 		CloudConfig:  filepath.Join(options.Dir, "cloud.conf"),
-		server:       httptest.NewUnstartedServer(cloud),
+		server:       httptest.NewUnstartedServer(options.Cloud),
 		firstPods:    annexPods,
 	}
 	err := s.annex.serveCloud()

@@ -19,11 +19,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hawser/hawser/internal/sandbox"
+	"github.com/hawser/hawser/internal/sandbox/clouds"
 	"github.com/hawser/hawser/internal/sandbox/story"
 	awssim "github.com/hawser/hawser/internal/sim/aws"
-	azuresim "github.com/hawser/hawser/internal/sim/azure"
-	gcesim "github.com/hawser/hawser/internal/sim/gce"
-	vspheresim "github.com/hawser/hawser/internal/sim/vsphere"
 )
 
 const (
@@ -32,10 +30,10 @@ const (
 )
 
 // install applies the chart, with the cloud's config in a Secret named for it.
-func (c cluster) install(values string, clouds ...*sandbox.Sandbox) {
+func (c cluster) install(values string, sites ...*sandbox.Sandbox) {
 	t := c.t
 	t.Helper()
-	for _, cloud := range clouds {
+	for _, cloud := range sites {
 		config, err := os.ReadFile(cloud.CloudConfig)
 		check(t, err)
 		_, err = c.Client.CoreV1().Secrets(system).Create(t.Context(), &corev1.Secret{
@@ -170,7 +168,7 @@ func (c cluster) wantMetricsOnlyForThoseAllowed(hawser *sandbox.Controller) {
 func TestChartRunsAHybridClusterWithEveryController(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, awssim.New())
-	private, err := c.Annex("vsphere", vspheresim.New(), true)
+	private, err := c.Annex(clouds.Options("vsphere"))
 	check(t, err)
 	c.install(`
 clouds:
@@ -188,16 +186,14 @@ discovery: {machines: [127.0.0.1]}
 
 func TestChartGrantsWhatGCENeeds(t *testing.T) {
 	t.Parallel()
-	c := newClusterOn(t, sandbox.Options{Provider: "gce", Cloud: gcesim.New()})
+	c := newClusterOn(t, clouds.Options("gce"))
 	c.install("cloudProvider: gce\ncloudConfig: {secretName: gce}\nallocateNodeCIDRs: true", c.Sandbox)
-	hawser := c.hawser(append(story.Flags(), c.asPod(c.pod("hawser"))...)...)
-	check(t, story.Tell(t.Context(), c.Sandbox, hawser, story.Props{Listener: "forwarding-rule", AddressGoesWithListener: true}, t.Output()))
-	wantNothingForbidden(t, hawser)
+	wantNothingForbidden(t, c.tellStory(c.asPod(c.pod("hawser"))...))
 }
 
 func TestChartStartsEachVolumeDriver(t *testing.T) {
 	t.Parallel()
-	for _, options := range []sandbox.Options{{Provider: "aws", Cloud: awssim.New()}, {Provider: "azure", Cloud: azuresim.New(), TLS: true}} {
+	for _, options := range []sandbox.Options{clouds.Options("aws"), clouds.Options("azure")} {
 		t.Run(options.Provider, func(t *testing.T) {
 			c := newClusterOn(t, options)
 			c.install(fmt.Sprintf("cloudProvider: %s\ncloudConfig: {secretName: %[1]s}\ncsi: {enabled: true}", options.Provider), c.Sandbox)
@@ -228,8 +224,10 @@ func TestChartRefusesBadValues(t *testing.T) {
 	for values, want := range map[string]string{
 		"replicas=1":           "set either cloudProvider",
 		"cloudProvider=amazon": "cloudProvider",
-		"cloudProvider=aws,clusterCidr=10.0.0.0/16": "clusterCidr",
-		"cloudProvider=gce,csi.enabled=true":        "aws or azure",
+		"cloudProvider=aws,clusterCidr=10.0.0.0/16":  "clusterCidr",
+		"clouds[0].name=a,clouds[0].provider=amazon": "provider",
+		"clouds[0].name=a,clouds[0].provider=":       "provider",
+		"cloudProvider=gce,csi.enabled=true":         "aws or azure",
 	} {
 		out, err := exec.CommandContext(t.Context(), "helm", "template", chart, "--kube-version=1.34.0", "--set", values).CombinedOutput()
 		if _, refused := errors.AsType[*exec.ExitError](err); !refused || !strings.Contains(string(out), want) {

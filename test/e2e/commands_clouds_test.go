@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -11,28 +12,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hawser/hawser/internal/sandbox"
+	"github.com/hawser/hawser/internal/sandbox/clouds"
 	"github.com/hawser/hawser/internal/sim"
-	azuresim "github.com/hawser/hawser/internal/sim/azure"
-	cloudstacksim "github.com/hawser/hawser/internal/sim/cloudstack"
-	gcesim "github.com/hawser/hawser/internal/sim/gce"
-	openstacksim "github.com/hawser/hawser/internal/sim/openstack"
-	ovirtsim "github.com/hawser/hawser/internal/sim/ovirt"
-	vspheresim "github.com/hawser/hawser/internal/sim/vsphere"
 )
+
+// otherClouds leaves out AWS, on which the rest of the tests run.
+func otherClouds() []string { return sim.Without(slices.Sorted(maps.Keys(clouds.All)), "aws") }
 
 func TestCommandsOnTheOtherClouds(t *testing.T) {
 	t.Parallel()
-	for provider, simulate := range map[string]func() sim.Cloud{
-		"azure":      func() sim.Cloud { return azuresim.New() },
-		"cloudstack": func() sim.Cloud { return cloudstacksim.New() },
-		"gce":        func() sim.Cloud { return gcesim.New() },
-		"openstack":  func() sim.Cloud { return openstacksim.New() },
-		"ovirt":      func() sim.Cloud { return ovirtsim.New() },
-		"vsphere":    func() sim.Cloud { return vspheresim.New() },
-	} {
+	for _, provider := range otherClouds() {
 		t.Run(provider, func(t *testing.T) {
 			t.Parallel()
-			c := newClusterOn(t, sandbox.Options{Provider: provider, Cloud: simulate(), TLS: provider == "azure" || provider == "vsphere"})
+			c := newClusterOn(t, clouds.Options(provider))
 			tryEveryCommand(c, c.shell(t))
 		})
 	}

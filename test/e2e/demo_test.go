@@ -43,7 +43,7 @@ func startDemo(t *testing.T, hawser string, flags ...string) *child.Process {
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
-	for _, cloud := range []string{"azure", "cloudstack", "gce", "hybrid", "openstack", "ovirt", "vsphere"} {
+	for _, cloud := range append(otherClouds(), "hybrid") {
 		t.Run(cloud, func(t *testing.T) {
 			t.Parallel()
 			check(t, startDemo(t, built(t, buildHawser), "--cloud="+cloud, "--once").Wait())

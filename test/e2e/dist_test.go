@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hawser/hawser/internal/sandbox/clouds"
 	"github.com/hawser/hawser/internal/sandbox/story"
 	awssim "github.com/hawser/hawser/internal/sim/aws"
 )
@@ -22,7 +23,7 @@ func wantStoryFrom(t *testing.T, binary string) {
 	c := newCluster(t, awssim.New())
 	hawser, err := c.Run(binary, story.Flags()...)
 	check(t, err)
-	check(t, story.Tell(t.Context(), c.Sandbox, hawser, story.Props{Listener: "classic-listener"}, t.Output()))
+	check(t, story.Tell(t.Context(), c.Sandbox, hawser, clouds.All["aws"].Props, t.Output()))
 }
 
 func TestArchiveAndImageLayout(t *testing.T) {

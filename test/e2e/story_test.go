@@ -1,10 +1,10 @@
 package e2e
 
 import (
-	"net/netip"
 	"testing"
 
 	"github.com/hawser/hawser/internal/sandbox"
+	"github.com/hawser/hawser/internal/sandbox/clouds"
 	"github.com/hawser/hawser/internal/sandbox/story"
 	awssim "github.com/hawser/hawser/internal/sim/aws"
 )
@@ -20,7 +20,6 @@ func TestStory(t *testing.T) {
 func (c cluster) tellStory(flags ...string) *sandbox.Controller {
 	c.t.Helper()
 	hawser := c.hawser(append(story.Flags(), flags...)...)
-	props := story.Props{Address: netip.MustParseAddr("172.20.0.180"), Listener: "classic-listener"}
-	check(c.t, story.Tell(c.t.Context(), c.Sandbox, hawser, props, c.t.Output()))
+	check(c.t, story.Tell(c.t.Context(), c.Sandbox, hawser, clouds.All[c.Provider].Props, c.t.Output()))
 	return hawser
 }
