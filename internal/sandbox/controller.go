@@ -44,6 +44,17 @@ type Controller struct {
 	cmd *exec.Cmd
 }
 
+// Flags point a controller, or an operator's command, at the cluster and its cloud.
+func (s *Sandbox) Flags() []string {
+	return []string{
+		"--cloud-provider=" + s.Provider,
+		"--cloud-config=" + s.CloudConfig,
+		"--kubeconfig=" + s.Admin.Kubeconfig,
+		"--cluster-name=" + Cluster,
+		"--cluster-cidr=" + ClusterCIDR.String(),
+	}
+}
+
 // Run starts a controller on the sandbox's cluster and cloud, as the admin. It
 // passes only flags that upstream has too. Those in flags come last, and win.
 func (s *Sandbox) Run(binary string, flags ...string) (*Controller, error) {
@@ -51,17 +62,9 @@ func (s *Sandbox) Run(binary string, flags ...string) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(binary,
-		"--cloud-provider="+s.Provider,
-		"--cloud-config="+s.CloudConfig,
-		"--kubeconfig="+s.Admin.Kubeconfig,
-		"--cluster-name="+Cluster,
-		"--cluster-cidr="+ClusterCIDR.String(),
-		"--bind-address=127.0.0.1",
-		fmt.Sprintf("--secure-port=%d", ports[0]),
-		"--webhook-secure-port=0",
-	)
-	cmd.Args, cmd.Env = append(cmd.Args, flags...), s.Env
+	serving := []string{"--bind-address=127.0.0.1", fmt.Sprintf("--secure-port=%d", ports[0]), "--webhook-secure-port=0"}
+	cmd := exec.Command(binary, slices.Concat(s.Flags(), serving, flags)...)
+	cmd.Env = s.Env
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -17,7 +17,7 @@ import (
 // seedRapid makes the runs repeatable, unless the command line says otherwise.
 var seedRapid = sync.OnceFunc(func() {
 	checks := "5"
-	if full() {
+	if Full() {
 		checks = "40"
 	}
 	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": checks, "rapid.nofailfile": "true", "rapid.shrinktime": "5s"}

@@ -95,7 +95,9 @@ func (f Flavour) service(name string, ports ...v1.ServicePort) *v1.Service {
 	return svc
 }
 
-func full() bool { return os.Getenv("HAWSER_CONFORMANCE") == "full" }
+// Full reports whether every story runs under every fault. An adapter may keep
+// its rarer flavours for such a run.
+func Full() bool { return os.Getenv("HAWSER_CONFORMANCE") == "full" }
 
 // tally counts what was run for one cloud.
 type tally struct {
@@ -132,7 +134,7 @@ func Run(t *testing.T, adapter Adapter) {
 			}
 			t.Run(flavour.Name+"/"+story.name, func(t *testing.T) {
 				t.Parallel()
-				e := &examination{t: t, adapter: adapter, flavour: flavour, story: story, thorough: full() || story.key, count: count}
+				e := &examination{t: t, adapter: adapter, flavour: flavour, story: story, thorough: Full() || story.key, count: count}
 				for _, v := range e.run() {
 					t.Error(v)
 				}

@@ -137,3 +137,13 @@ func (w *world) interrupts(old, svc *v1.Service) bool {
 	}
 	return slices.ContainsFunc(w.flavour.Interrupts, func(e Edit) bool { return made[e] })
 }
+
+// history is what the checks of traffic need to know about one Service.
+type history struct {
+	// served is the Service as it was when last seen working, or nil.
+	served *v1.Service
+	// later are its versions since; nil stands for its deletion.
+	later []*v1.Service
+	// addresses are those at which it has been, or is about to be, reachable.
+	addresses []string
+}

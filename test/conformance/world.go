@@ -54,16 +54,6 @@ type world struct {
 	violations []violation
 }
 
-// history is what check 5 needs to know about one Service.
-type history struct {
-	// served is the Service as it was when last seen working, or nil.
-	served *v1.Service
-	// later are its versions since; nil stands for its deletion.
-	later []*v1.Service
-	// addresses are those at which it has been, or is about to be, reachable.
-	addresses []string
-}
-
 // newWorld returns a cluster with two Nodes and a running controller, in an
 // account that it shares with strangers and a second cluster.
 func newWorld(t *testing.T, adapter Adapter, flavour Flavour) *world {

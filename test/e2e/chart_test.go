@@ -108,15 +108,6 @@ func (c cluster) may(account, request string) bool {
 	return review.Status.Allowed
 }
 
-func wantNothingForbidden(t *testing.T, hawser *sandbox.Controller) {
-	t.Helper()
-	for line := range strings.Lines(hawser.Log()) {
-		if strings.Contains(line, "is forbidden") {
-			t.Errorf("the API server refused a request: %s", line)
-		}
-	}
-}
-
 func TestChartRunsTheStory(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, awssim.New())

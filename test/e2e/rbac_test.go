@@ -70,11 +70,7 @@ func (c cluster) tellStoryAsPod(moreRules []rbacv1.PolicyRule, flags ...string) 
 	if err != nil || lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity == "" {
 		t.Errorf("upstream's Lease is not held: %v, %v", lease, err)
 	}
-	for line := range strings.Lines(hawser.Log()) {
-		if strings.Contains(line, "is forbidden") {
-			t.Errorf("the API server refused a request: %s", line)
-		}
-	}
+	wantNothingForbidden(t, hawser)
 }
 
 func (c cluster) podKubeconfig(rules []rbacv1.PolicyRule) string {

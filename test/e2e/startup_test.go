@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -57,16 +56,4 @@ func TestStartup(t *testing.T) {
 			wantLine(t, hawser, mistake.want...)
 		})
 	}
-}
-
-// wantLine requires that one line of the log holds all the phrases.
-func wantLine(t *testing.T, controller *sandbox.Controller, phrases ...string) {
-	t.Helper()
-	for line := range strings.Lines(controller.Log()) {
-		if !slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(line, phrase) }) {
-			t.Log(strings.TrimSpace(line))
-			return
-		}
-	}
-	t.Errorf("no line has all of %q:\n%s", phrases, controller.Tail())
 }

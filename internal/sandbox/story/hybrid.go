@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hawser/hawser/internal/sandbox"
@@ -95,8 +94,8 @@ func (h *hybrid) recover(ctx context.Context) error {
 		return err
 	}
 	return h.see(ctx, func() (string, error) {
-		if _, err := h.casualty.Node(ctx); !apierrors.IsNotFound(err) {
-			return "", errors.Join(fmt.Errorf("the Node %s still exists", h.casualty.Name), err)
+		if err := h.casualtyIsDeleted(ctx); err != nil {
+			return "", err
 		}
 		_, err := h.sleeper.Node(ctx)
 		return fmt.Sprintf("%s is deleted, and %s is still there", h.casualty.Name, h.sleeper.Name), err

@@ -1,6 +1,7 @@
 package story
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -103,10 +104,7 @@ func (s *story) terminate(ctx context.Context) error {
 	}
 	// Where a cloud has no "terminated" state, absence takes a while to prove.
 	err := s.see(ctx, func() (string, error) {
-		switch _, err := s.casualty.Node(ctx); {
-		case err == nil:
-			return "", fmt.Errorf("the Node %s still exists", s.casualty.Name)
-		case !apierrors.IsNotFound(err):
+		if err := s.casualtyIsDeleted(ctx); err != nil {
 			return "", err
 		}
 		_, err := s.sleeperIsKept(ctx)
@@ -121,6 +119,13 @@ func (s *story) terminate(ctx context.Context) error {
 		}
 	}
 	return s.seeTraffic(ctx, s.survivor)
+}
+
+func (s *story) casualtyIsDeleted(ctx context.Context) error {
+	if _, err := s.casualty.Node(ctx); !apierrors.IsNotFound(err) {
+		return cmp.Or(err, fmt.Errorf("the Node %s still exists", s.casualty.Name))
+	}
+	return nil
 }
 
 // routeIsGone looks among the resources, since NextHop cannot tell a blackhole

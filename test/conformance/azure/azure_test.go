@@ -1,7 +1,6 @@
 package azure_test
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -40,7 +39,7 @@ func TestConformance(t *testing.T) {
 			},
 		},
 	}
-	if os.Getenv("HAWSER_CONFORMANCE") != "full" {
+	if !conformance.Full() {
 		flavours = flavours[:1]
 	}
 	conformance.Run(t, conformance.Adapter{Provider: azure.Provider, Sim: func(*testing.T) sim.Cloud { return azuresim.New() }, Flavours: flavours})

@@ -3,7 +3,6 @@ package gce_test
 import (
 	"crypto/sha256"
 	"fmt"
-	"os"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -44,7 +43,7 @@ func TestConformance(t *testing.T) {
 			Lacks: oneProtocol, Interrupts: []conformance.Edit{conformance.ChangePorts},
 		},
 	}
-	if os.Getenv("HAWSER_CONFORMANCE") == "full" {
+	if conformance.Full() {
 		flavours = append(flavours, conformance.Flavour{
 			Name: "internal with a shared backend service", Internal: true,
 			Annotations: map[string]string{kind: "Internal", "cloud.google.com/load-balancer-backend-share": "true"},

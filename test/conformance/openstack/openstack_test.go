@@ -1,7 +1,6 @@
 package openstack_test
 
 import (
-	"os"
 	"testing"
 
 	"github.com/hawser/hawser/internal/provider/openstack"
@@ -16,7 +15,7 @@ func TestConformance(t *testing.T) {
 		return func(c *harness.Cluster) { c.CloudConfig += "\n[LoadBalancer]\nmanage-security-groups = true\n" + lines }
 	}
 	flavours := []conformance.Flavour{{Name: "amphora", Prepare: configured("create-monitor = true\n")}}
-	if os.Getenv("HAWSER_CONFORMANCE") == "full" {
+	if conformance.Full() {
 		flavours = append(flavours, conformance.Flavour{
 			Name: "OVN with no batches or cascades", Lacks: []conformance.Feature{conformance.LocalHealth},
 			Prepare: configured("lb-provider = ovn\ncascade-delete = false\nprovider-requires-serial-api-calls = true\n"),
