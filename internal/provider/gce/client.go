@@ -47,7 +47,7 @@ func connect(ctx context.Context, env cloud.Env, conf *config) (*client, error) 
 		return nil, err
 	}
 	c := &client{calls: env.Calls, tokens: tokens{snapshot.New(login)}, refused: refusals{at: map[string]time.Time{}}}
-	transport := &http.Client{Transport: env.Transport(nil)}
+	transport := &http.Client{Transport: zoneSpotter{env.Transport(nil)}}
 	if c.compute, err = compute.New(transport); err != nil { //nolint:staticcheck // NewService reads the process's environment.
 		return nil, err
 	}
@@ -80,9 +80,11 @@ func send[Call request[Call, Reply], Reply any](ctx context.Context, c *client, 
 		}
 		call.Header().Set("Authorization", "Bearer "+token)
 		reply, err = pace.Get(ctx, c.calls, how, func(ctx context.Context) (Reply, error) {
-			start := time.Now()
-			reply, err := call.Context(ctx).Do(options...)
-			observeCall(how.Action, c.region, start, err)
+			m := c.measure(how.Action)
+			reply, err := call.Context(m.watch(ctx)).Do(options...)
+			if err != nil || !how.Write { // An accepted write is not over yet.
+				m.record(err)
+			}
 			return reply, classify(err)
 		})
 		if !unauthenticated(err) {
@@ -127,18 +129,30 @@ func list[Call request[Call, Page], Page, Item any](ctx context.Context, c *clie
 
 // write makes a change and waits for it.
 func write[Call request[Call, *compute.Operation]](ctx context.Context, c *client, action string, call Call) error {
-	op, err := begin(ctx, c, action, call)
+	m := c.measure(action)
+	op, err := submit(ctx, c, action, call)
 	if err != nil {
 		return err
 	}
-	if err := c.await(ctx, op); err != nil {
+	m.zone, err = partOf(op.SelfLink, "zones"), c.await(ctx, op)
+	if m.record(err); err != nil {
 		return fmt.Errorf("%s: %w", action, err)
 	}
 	return nil
 }
 
-// begin starts a change. Its retries carry one requestId, so they take effect once.
+// begin starts a change that the caller waits for, and is timed without that wait.
 func begin[Call request[Call, *compute.Operation]](ctx context.Context, c *client, action string, call Call) (*compute.Operation, error) {
+	m := c.measure(action)
+	op, err := submit(ctx, c, action, call)
+	if err == nil {
+		m.record(nil)
+	}
+	return op, err
+}
+
+// submit sends a change. Its retries carry one requestId, so they take effect once.
+func submit[Call request[Call, *compute.Operation]](ctx context.Context, c *client, action string, call Call) (*compute.Operation, error) {
 	how := pace.Call{Action: action, Write: true, Idempotent: true, Limits: writeLimit}
 	return send(ctx, c, how, call, googleapi.QueryParameter("requestId", uuid.NewString()))
 }

@@ -2,6 +2,8 @@ package gce
 
 import (
 	"cmp"
+	"context"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -25,7 +27,7 @@ var upstreamWords = map[string]string{
 	"healthChecks": "healthcheck", "httpHealthChecks": "healthcheck", "instanceGroups": "instancegroup",
 	"regionBackendServices": "backendservice", "targetPools": "targetpool",
 
-	"insert": "create", "aggregatedList": "list", "listInstances": "list_instances",
+	"insert": "create", "aggregatedList": "list", "listInstances": "list_instances", "getHealth": "get_health",
 	"addInstance": "add_instances", "addInstances": "add_instances",
 	"removeInstance": "remove_instances", "removeInstances": "remove_instances",
 }
@@ -36,10 +38,17 @@ var upstreamRequests = map[string]string{
 	"httpHealthChecks.patch": "healthcheck_update_legacy", "clusters.list": "clusters_list_zone",
 }
 
-// regionalCollections are those that upstream labels with the region.
-var regionalCollections = []string{"addresses", "disks", "forwardingRules", "regionBackendServices", "targetPools"}
+// The collections that upstream labels with the region, and with the zone.
+var (
+	regionalCollections = []string{"addresses", "disks", "forwardingRules", "regionBackendServices", "subnetworks", "targetPools"}
+	zonalCollections    = []string{"clusters", "instanceGroups", "instances"}
+)
 
-const noLabel = "<n/a>"
+const (
+	noLabel = "<n/a>"
+	// zoneIndex is the zone's place among the labels.
+	zoneIndex = 2
+)
 
 func callLabels(action, region string) []string {
 	collection, method, _ := strings.Cut(action, ".")
@@ -54,10 +63,40 @@ func callLabels(action, region string) []string {
 	return []string{cmp.Or(upstreamRequests[action], request), region, noLabel, "v1"}
 }
 
-func observeCall(action, region string, start time.Time, err error) {
-	labels := callLabels(action, region)
-	requestSeconds.WithLabelValues(labels...).Observe(time.Since(start).Seconds())
+// measurement is one call that is being timed.
+type measurement struct {
+	action, region, zone string
+	start                time.Time
+}
+
+func (c *client) measure(action string) *measurement {
+	return &measurement{action: action, region: c.region, start: time.Now()}
+}
+
+func (m *measurement) record(err error) {
+	labels := callLabels(m.action, m.region)
+	if collection, _, _ := strings.Cut(m.action, "."); slices.Contains(zonalCollections, collection) {
+		labels[zoneIndex] = cmp.Or(m.zone, noLabel)
+	}
+	requestSeconds.WithLabelValues(labels...).Observe(time.Since(m.start).Seconds())
 	if err != nil {
 		requestErrors.WithLabelValues(labels...).Inc()
 	}
+}
+
+type measurementKey struct{}
+
+// watch returns a context whose request tells m its zone.
+func (m *measurement) watch(ctx context.Context) context.Context {
+	return context.WithValue(ctx, measurementKey{}, m)
+}
+
+// zoneSpotter reads the zone from the URL, since the generated calls keep theirs private.
+type zoneSpotter struct{ next http.RoundTripper }
+
+func (z zoneSpotter) RoundTrip(r *http.Request) (*http.Response, error) {
+	if m, ok := r.Context().Value(measurementKey{}).(*measurement); ok {
+		m.zone = cmp.Or(partOf(r.URL.Path, "zones"), partOf(r.URL.Path, "locations"))
+	}
+	return z.next.RoundTrip(r)
 }
