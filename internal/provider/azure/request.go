@@ -89,7 +89,9 @@ func (c *client) sendTo(ctx context.Context, uri string, r request) (out reply, 
 				return err
 			}
 		}
+		m := measure(r.method, request.Raw().URL.Path)
 		out, err = exchange(c.arm.Pipeline(), request)
+		m.attempted(err)
 		return err
 	})
 	return out, err
@@ -173,14 +175,12 @@ func put[P any](ctx context.Context, c *client, r resource[P], create bool) erro
 	if create {
 		write.header = http.Header{"If-None-Match": {"*"}}
 	}
-	_, err = c.operate(ctx, write)
-	return err
+	return c.change(ctx, write)
 }
 
 // remove deletes a resource, if it still has etag or that is empty.
 func (c *client) remove(ctx context.Context, id, etag string) error {
-	_, err := c.operate(ctx, request{method: http.MethodDelete, path: id, header: ifMatch(etag)})
-	return err
+	return c.change(ctx, request{method: http.MethodDelete, path: id, header: ifMatch(etag)})
 }
 
 func ifMatch(etag string) http.Header {

@@ -1,0 +1,76 @@
+package azure
+
+import (
+	"bytes"
+	"fmt"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/hawser/hawser/internal/sim"
+	azuresim "github.com/hawser/hawser/internal/sim/azure"
+)
+
+// wantSeries fails unless /metrics has a line that each pattern matches whole.
+func wantSeries(t *testing.T, patterns ...string) {
+	t.Helper()
+	scrape := httptest.NewRecorder()
+	legacyregistry.Handler().ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), "GET", "/metrics", nil))
+	for _, pattern := range patterns {
+		if !regexp.MustCompile("(?m)^" + pattern + "$").Match(scrape.Body.Bytes()) {
+			name, _, _ := strings.Cut(pattern, "{")
+			t.Errorf("no series is %s; there are:\n%s", pattern, bytes.Join(regexp.MustCompile("(?m)^"+name+".*\n").FindAll(scrape.Body.Bytes(), -1), nil))
+		}
+	}
+}
+
+func TestUpstreamsMetrics(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		legacyregistry.Reset()
+		var throttled, failed atomic.Bool
+		r.azure.Gate().Intercept(func(call sim.Call) sim.Fault {
+			switch {
+			case call.Action == "Microsoft.Network/loadBalancers/write" && !throttled.Swap(true):
+				return sim.Throttled
+			case call.Action == "Microsoft.Network/networkSecurityGroups/read" && !failed.Swap(true):
+				return sim.Denied
+			}
+			return sim.NoFault
+		})
+		r.azure.Gate().SetQuirks(sim.Quirks{Slow: 3 * time.Second})
+		r.azure.FailNext(typeSecurityGroup+"/write", "InternalServerError")
+		r.Join("w1")
+		r.serve("web", 80)
+		r.run()
+		r.wantReady("web")
+		r.delete("web")
+		of := func(method, resource string) string {
+			return fmt.Sprintf(`method=%q,otel_scope_name="cloud-provider-azure",resource=%q,resource_group="main"`, method, resource)
+		}
+		const subscription = `,subscription_id="` + azuresim.Subscription + `"`
+		wantSeries(t,
+			// A write lasts as long as its operation.
+			`arm_request_duration_seconds_bucket{`+of("create_or_update", "PublicIPAddress")+subscription+`,le="2.5"} 0`,
+			`arm_request_duration_seconds_bucket{`+of("create_or_update", "PublicIPAddress")+subscription+`,le="60"} 1`,
+			`arm_request_duration_seconds_count{`+of("delete", "PublicIPAddress")+subscription+`} 1`,
+			`arm_request_duration_seconds_count{`+of("list", "LoadBalancer")+subscription+`} [1-9]\d*`,
+			`arm_request_throttle_counter_total{`+of("create_or_update", "LoadBalancer")+subscription+`} 1`,
+			`arm_request_errors_counter_total{error_code="AuthorizationFailed",`+of("get", "SecurityGroup")+`,status_code="403"`+subscription+`} 1`,
+			`arm_request_errors_counter_total{error_code="InternalServerError",`+of("create_or_update", "SecurityGroup")+`,status_code="200"`+subscription+`} 1`,
+		)
+	})
+}
+
+func TestMetricsNameOnlySoManyResourceGroups(t *testing.T) {
+	var set placeSet
+	for i := range mostPlaces {
+		set.admit(place{"s", fmt.Sprint(i)})
+	}
+	wantText(t, "one more", set.admit(place{"s", "late"}), "{<other> <other>}")
+	wantText(t, "a known one", set.admit(place{"s", "7"}), "{s 7}")
+}
