@@ -20,6 +20,7 @@ type balancers struct {
 	// uid is the cluster's, which never changes.
 	uid       *snapshot.Source[string]
 	nodePorts *plan.Shared[[]port, portClaim]
+	timer     syncTimer
 }
 
 func newBalancers(ctx context.Context, c *client, env cloud.Env) *balancers {
@@ -45,6 +46,10 @@ func (b *balancers) identify(ctx context.Context) (id identity, minor int, err e
 }
 
 func (b *balancers) Plan(ctx context.Context, req cloud.Request) (*cloud.Proposal, error) {
+	return b.timer.time(req, func() (*cloud.Proposal, error) { return b.planAfresh(ctx, req) })
+}
+
+func (b *balancers) planAfresh(ctx context.Context, req cloud.Request) (*cloud.Proposal, error) {
 	s, err := newSpec(req.Service, b.config)
 	if err != nil && req.Intent == cloud.Ensure {
 		return nil, err
@@ -83,7 +88,8 @@ func (b *balancers) propose(p *planner) *cloud.Proposal {
 		Plan: p.steps.Bind(b.client), Notes: p.notes, Notices: p.notices,
 		Outcome: func() cloud.Outcome { return p.result },
 		Follow: func(ctx context.Context, backends *cloud.Backends) (*cloud.Proposal, error) {
-			return b.follow(ctx, p, backends)
+			change := cloud.Request{Service: p.svc, Intent: cloud.KeepServing}
+			return b.timer.time(change, func() (*cloud.Proposal, error) { return b.follow(ctx, p, backends) })
 		},
 	}
 }

@@ -65,6 +65,7 @@ func (s *service) send(ctx context.Context, r request) (envelope, error) {
 	}
 	call := pace.Call{Action: r.action, Write: r.method != http.MethodGet, Idempotent: r.method != http.MethodPost, Timeout: s.timeout}
 	return pace.Get(ctx, s.calls, call, func(ctx context.Context) (body envelope, err error) {
+		defer func(start time.Time) { recordRequest(r, start, err) }(time.Now())
 		reply, err := s.session.Request(ctx, r.method, address, options)
 		if err != nil {
 			return nil, classify(r.method, s.goneKey, err)
