@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
-	"slices"
 
 	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/plan"
 )
 
 type balancer struct {
@@ -138,14 +138,18 @@ func (p *planner) retag(reason string) {
 	if len(e.changes.Changes) == 0 {
 		return
 	}
-	p.steps.Update(lb.String(), reason, editTags(lb, patch, func(now *balancer) ([]string, error) {
+	write := editTags(lb, patch, func(now *balancer) ([]string, error) {
 		return id.withTags(now, now.Tags, marked), id.checkRoom(now, limit)
-	})).Changes = e.changes.Changes
+	})
+	if p.floats() && !id.owns(lb) && !id.tagged(lb, lb.Tags) {
+		write = whileFloating(lb, write)
+	}
+	p.steps.Update(lb.String(), reason, inTurn(lb, write)).Changes = e.changes.Changes
 }
 
-// editTags reads the tags in its turn, because a write replaces them all.
-func editTags(lb *balancer, patch balancer, change func(now *balancer) ([]string, error)) func(context.Context, *client) error {
-	return inTurn(lb, func(ctx context.Context, c *client) error {
+// editTags reads the tags again, because a write replaces them all.
+func editTags(lb *balancer, patch balancer, change func(now *balancer) ([]string, error)) plan.Action[*client] {
+	return func(ctx context.Context, c *client) error {
 		now, err := c.balancers().get(ctx, lb.ID)
 		if err != nil {
 			return err
@@ -154,7 +158,7 @@ func editTags(lb *balancer, patch balancer, change func(now *balancer) ([]string
 			return err
 		}
 		return update(ctx, c.balancers(), lb.ID, 0, patch)
-	})
+	}
 }
 
 // recoverBalancer tries again where creation itself failed. One that has served
@@ -175,7 +179,7 @@ func (lb *balancer) stuck() error {
 }
 
 func (p *planner) deleteBalancer(h *holding, reason string) {
-	lb, id := h.balancer, p.identity
+	lb := h.balancer
 	// In ERROR, a cascade is the only write that Octavia takes.
 	var query []string
 	if p.config.cascade || lb.failed() {
@@ -183,16 +187,9 @@ func (p *planner) deleteBalancer(h *holding, reason string) {
 	} else {
 		p.deleteParts(h, h.listeners, h.pools, reason)
 	}
-	p.steps.Delete(lb.String(), reason, inTurn(lb, func(ctx context.Context, c *client) error {
-		now, err := c.balancers().get(ctx, lb.ID)
-		if err != nil {
-			return err
-		}
-		if slices.ContainsFunc(id.sharers(&now), func(tag string) bool { return !slices.Contains(lb.Tags, tag) }) {
-			return fault.Errorf(fault.Conflict, "another Service has begun to share it")
-		}
+	p.steps.Delete(lb.String(), reason, inTurn(lb, p.unlessJoined(lb, func(ctx context.Context, c *client) error {
 		return c.balancers().delete(ctx, lb.ID, query...)
-	})).Set("name", lb.Name, "")
+	}))).Set("name", lb.Name, "")
 }
 
 // deleteParts takes the pools first, since only a listener's tag shows whose its pool is.

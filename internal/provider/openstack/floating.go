@@ -137,7 +137,7 @@ func (p *planner) ensureFloating() error {
 	case p.satisfiedBy(h.floating):
 		p.remark(p.frontFloating())
 	case p.requested != nil:
-		p.withdrawFloating(h.floating, "spec.loadBalancerIP asks for another")
+		p.withdrawFloating("spec.loadBalancerIP asks for another")
 		p.attachFloating(*p.requested, "spec.loadBalancerIP asks for it")
 	case len(p.spares) > 0:
 		p.attachFloating(p.spares[0], "it is the Service's, and leads nowhere")
@@ -216,20 +216,27 @@ func (p *planner) disposable(f floatingIP, lb *balancer) bool {
 	return (keep == "" || keep == "false") && key != "" && (key == p.key || key == founder) && (mark == "" || mark == p.mark)
 }
 
-func (p *planner) withdrawFloating(attached []floatingIP, reason string) {
-	for _, f := range attached {
+// withdrawFloating takes the addresses off the current balancer.
+func (p *planner) withdrawFloating(reason string) {
+	lb := p.current.balancer
+	for _, f := range p.current.floating {
 		if p.disposable(f, nil) {
-			p.deleteFloating(f, reason).DropsTraffic()
+			p.deleteFloating(f, lb, reason).DropsTraffic()
 			continue
 		}
-		p.steps.Update(f.String(), reason, func(ctx context.Context, c *client) error {
+		p.steps.Update(f.String(), reason, holdingTurn(lb, p.unlessJoined(lb, func(ctx context.Context, c *client) error {
 			return update(ctx, c.floatingIPs(), f.ID, f.Revision, struct {
 				Null *string `json:"port_id"`
 			}{})
-		}).Set("leads to", p.current.String(), "").DropsTraffic()
+		}))).Set("leads to", lb.String(), "").DropsTraffic()
 	}
 }
 
-func (p *planner) deleteFloating(f floatingIP, reason string) *plan.Step {
-	return p.steps.Delete(f.String(), reason, func(ctx context.Context, c *client) error { return c.floatingIPs().delete(ctx, f.ID) })
+// deleteFloating takes the balancer that the address leads to, or nil.
+func (p *planner) deleteFloating(f floatingIP, lb *balancer, reason string) *plan.Step {
+	remove := func(ctx context.Context, c *client) error { return c.floatingIPs().delete(ctx, f.ID) }
+	if lb != nil {
+		remove = holdingTurn(lb, p.unlessJoined(lb, remove))
+	}
+	return p.steps.Delete(f.String(), reason, remove)
 }

@@ -65,6 +65,16 @@ func (lb *balancer) busy() error {
 // takes one at a time, so the step waits, parked, until this one is done, and
 // Services that share the balancer queue behind it.
 func inTurn(lb *balancer, write plan.Action[*client]) plan.Action[*client] {
+	return holdingTurn(lb, func(ctx context.Context, c *client) error {
+		if err := write(ctx, c); err != nil {
+			return err
+		}
+		return c.await(ctx, lb)
+	})
+}
+
+// holdingTurn keeps the other Services on a balancer from writing to it meanwhile.
+func holdingTurn(lb *balancer, action plan.Action[*client]) plan.Action[*client] {
 	return func(ctx context.Context, c *client) error {
 		stored, _ := c.turns.LoadOrStore(lb.ID, make(work.Semaphore, 1))
 		turn := stored.(work.Semaphore)
@@ -72,10 +82,7 @@ func inTurn(lb *balancer, write plan.Action[*client]) plan.Action[*client] {
 			return err
 		}
 		defer turn.Release()
-		if err := write(ctx, c); err != nil {
-			return err
-		}
-		return c.await(ctx, lb)
+		return action(ctx, c)
 	}
 }
 

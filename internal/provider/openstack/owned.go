@@ -104,7 +104,7 @@ func (s *survey) addFloatingIPs(ctx context.Context, all []balancer) error {
 		} else if f.PortID != "" && doubt == "" {
 			o.Doubt = "somebody has attached it to port " + f.PortID
 		}
-		s.add(o, f.Created, key, nil, func(p *planner, reason string) { p.deleteFloating(f, reason) })
+		s.add(o, f.Created, key, nil, func(p *planner, reason string) { p.deleteFloating(f, lb, reason) })
 	}
 	return err
 }

@@ -105,7 +105,7 @@ func (p *planner) build() error {
 		return err
 	}
 	if p.internal {
-		p.withdrawFloating(p.current.floating, "the Service is internal")
+		p.withdrawFloating("the Service is internal")
 	}
 	p.pruneListeners()
 	if !p.openGroup() {
@@ -186,7 +186,7 @@ func (p *planner) remove() error {
 	}
 	for _, f := range p.spares {
 		if p.disposable(f, nil) {
-			p.deleteFloating(f, reason)
+			p.deleteFloating(f, nil, reason)
 		}
 	}
 	p.deleteGroups(p.groups, reason)

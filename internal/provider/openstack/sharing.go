@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"context"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -41,12 +42,42 @@ func (id identity) checkRoom(lb *balancer, limit int) error {
 	return nil
 }
 
+// unlessJoined guards the removal of a balancer or its address against a guest
+// that has arrived since lb was read. Run it in the balancer's turn.
+func (id identity) unlessJoined(lb *balancer, remove plan.Action[*client]) plan.Action[*client] {
+	return func(ctx context.Context, c *client) error {
+		now, err := c.balancers().get(ctx, lb.ID)
+		if err := fault.Ignore(err, fault.Gone); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(id.sharers(&now), func(tag string) bool { return !slices.Contains(lb.Tags, tag) }) {
+			return fault.Errorf(fault.Conflict, "another Service has begun to share %s", lb)
+		}
+		return remove(ctx, c)
+	}
+}
+
+// whileFloating is the guest's half of unlessJoined: it takes no place on a
+// balancer whose address has just gone.
+func whileFloating(lb *balancer, claim plan.Action[*client]) plan.Action[*client] {
+	return func(ctx context.Context, c *client) error {
+		attached, err := c.listFloating(ctx, "port_id", lb.PortID)
+		if err != nil {
+			return err
+		}
+		if len(attached) == 0 {
+			return fault.Errorf(fault.Conflict, "it has just lost its floating IP")
+		}
+		return claim(ctx, c)
+	}
+}
+
 // leave deletes a balancer that nobody else needs, or else the Service's part of it.
 func (p *planner) leave(h *holding, reason string) error {
 	if p.lastOn(h) {
 		for _, f := range h.floating {
 			if p.disposable(f, h.balancer) {
-				p.deleteFloating(f, reason)
+				p.deleteFloating(f, h.balancer, reason)
 			} else {
 				p.steps.Keep(f.String(), "it is to be kept, or was not made for this Service")
 			}
@@ -72,9 +103,9 @@ func (p *planner) dropShare(h *holding, reason string) bool {
 	namesake := slices.ContainsFunc(h.listeners, func(l listener) bool { return id.tagged(lb, l.Tags) && !id.ownsListener(lb, l) })
 	untag := id.tagged(lb, lb.Tags) && !namesake
 	if untag {
-		p.steps.Update(lb.String(), reason, editTags(lb, balancer{}, func(now *balancer) ([]string, error) {
+		p.steps.Update(lb.String(), reason, inTurn(lb, editTags(lb, balancer{}, func(now *balancer) ([]string, error) {
 			return id.withoutTag(now, now.Tags), nil
-		})).Set("tags", plan.List(lb.Tags), plan.List(id.withoutTag(lb, lb.Tags)))
+		}))).Set("tags", plan.List(lb.Tags), plan.List(id.withoutTag(lb, lb.Tags)))
 	}
 	p.steps.Keep(lb.String(), "it is shared, or was not made by a controller")
 	return untag || len(listeners)+len(pools) > 0

@@ -1,11 +1,14 @@
 package openstack_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/sim"
 )
 
@@ -138,5 +141,54 @@ func TestHandMadeBalancerOutlivesItsGuests(t *testing.T) {
 		w.want("pool")
 		w.want("tag")
 		w.want("floating-ip", "to balancer front door")
+	})
+}
+
+// Whoever comes first, a guest has a place with an address, or has no place.
+func TestGuestThatArrivesAsTheAddressGoes(t *testing.T) {
+	leavings := map[string]func(*world){
+		"deleted":  func(w *world) { w.DeleteService("web") },
+		"internal": func(w *world) { w.EditService("web", annotate(internalKey+"=true")) },
+	}
+	const latency = 100 * time.Millisecond
+	for name, leave := range leavings {
+		for lead := -6 * latency; lead <= 6*latency; lead += 2 * latency {
+			each(t, name+" "+lead.String(), func(_ *testing.T, w *world) {
+				w.serve(service("web", nil))
+				api := guest("api", w.balancerID("web"), 443)
+				w.project.Gate().SetQuirks(sim.Quirks{Latency: latency})
+				first, second := func() { leave(w) }, func() { w.CreateService(api) }
+				if lead < 0 {
+					first, second = second, first
+				}
+				first()
+				w.Wait(lead.Abs() + latency/2)
+				second()
+				w.Drift()
+				if slices.ContainsFunc(w.resources("tag"), func(r sim.Resource) bool { return strings.Contains(r.State, "default_api") }) {
+					w.wantServing("api", 443, 2)
+				} else {
+					w.wantRefused("api", "")
+				}
+			})
+		}
+	}
+}
+
+func TestCollectingSparesAGuestThatHasJustArrived(t *testing.T) {
+	run(t, func(t *testing.T, w *world) {
+		w.serve(service("web", nil))
+		id := w.balancerID("web")
+		w.abandon("web")
+		orphans := w.findOrphans()
+		same(t, "orphans", len(orphans), 2)
+		w.Start()
+		w.add(guest("api", id, 443))
+		for _, o := range orphans {
+			if plan.Apply(t.Context(), o.Delete) == nil {
+				t.Errorf("%s was collected", o.Resource)
+			}
+		}
+		w.wantServing("api", 443, 2)
 	})
 }
