@@ -33,7 +33,7 @@ func (s search) find(ctx context.Context, pinnedID string) (current *balancer, f
 			return nil, nil, err
 		}
 	}
-	if current != nil && s.foreignMark(current.Tags) == "" && !s.copiedFrom(current) {
+	if current != nil && s.mayUse(current) && !s.copiedFrom(current) {
 		found = append(found, current)
 	}
 	if len(found) == 0 || s.Intent == cloud.Remove {
@@ -54,11 +54,17 @@ func (s search) find(ctx context.Context, pinnedID string) (current *balancer, f
 		if err != nil {
 			return nil, nil, err
 		}
-		if lb != nil && s.foreignMark(lb.Tags) == "" {
+		if lb != nil && s.mayUse(lb) {
 			former = append(former, lb)
 		}
 	}
 	return current, former, nil
+}
+
+// mayUse is false for another cluster's balancer, unless the Service became its
+// guest before that cluster marked it, and so has parts there to serve or remove.
+func (s search) mayUse(lb *balancer) bool {
+	return !s.foreign(lb) || lb.Name != s.name() && s.tagged(lb, lb.Tags) && (s.namedElsewhere(lb) || s.Notes.Has(noteGuest+lb.ID))
 }
 
 func (s search) byID(ctx context.Context, id string) (*balancer, error) {
@@ -76,7 +82,7 @@ func (s search) byID(ctx context.Context, id string) (*balancer, error) {
 // not one that the Service was told to share.
 func (s search) checkPinned(id string, lb *balancer) error {
 	switch {
-	case lb != nil && s.foreignMark(lb.Tags) != "":
+	case lb != nil && s.foreign(lb):
 		return fault.Invalidf("annotation %s: load balancer %s is another cluster's; remove the annotation, or, to move the balancer here, its tag %s",
 			idAnnotation, id, s.foreignMark(lb.Tags))
 	case lb != nil && s.copiedFrom(lb):
@@ -125,7 +131,7 @@ func (s search) called(ctx context.Context, name string) ([]*balancer, error) {
 	var live []*balancer
 	for i, lb := range all {
 		leaving := lb.Status == statusDeleted || lb.Status == statusDeleting && s.Intent != cloud.Remove
-		if lb.Name == name && !leaving && s.foreignMark(lb.Tags) == "" {
+		if lb.Name == name && !leaving && !s.foreign(&lb) {
 			live = append(live, &all[i])
 		}
 	}

@@ -54,17 +54,25 @@ func (l listener) serves(port v1.ServicePort) bool {
 	return l.Port == port.Port && transport == port.Protocol
 }
 
-// childTags are those of a listener, given the ones that it has.
-func (p *planner) childTags(existing []string) []string {
+// marksPart reports whether a listener or pool needs the mark, because its
+// balancer lacks it and may never get it. One that upstream made under this
+// cluster's name is left as it is, since the balancer's owner is about to mark that.
+func (p *planner) marksPart(part entity) bool {
+	lb := p.current.balancer
+	return p.madeByHand(lb) || !p.owns(lb) && !slices.Contains(lb.Tags, p.mark) && (part.ID == "" || p.namedElsewhere(lb))
+}
+
+// partTags are those that a listener or pool should have.
+func (p *planner) partTags(part entity) []string {
 	if p.minor < minorTags {
 		return nil
 	}
-	return p.withTags(p.current.balancer, existing, p.madeByHand(p.current.balancer))
+	return p.withTags(p.current.balancer, part.Tags, p.marksPart(part))
 }
 
 // wantedListener keeps the tags and headers of seen that are not ours.
 func (p *planner) wantedListener(port v1.ServicePort, seen listener) listener {
-	l := listener{entity: entity{Tags: p.childTags(seen.Tags)}, ConnectionLimit: &p.connectionLimit}
+	l := listener{entity: entity{Tags: p.partTags(seen.entity)}, ConnectionLimit: &p.connectionLimit}
 	if p.listenersFilter() {
 		l.Ranges = p.ranges
 	}

@@ -108,19 +108,27 @@ func (id identity) foreignMark(tags []string) string {
 	return ""
 }
 
+// foreign reports whether another cluster has marked the balancer.
+func (id identity) foreign(lb *balancer) bool { return id.foreignMark(lb.Tags) != "" }
+
+// namedElsewhere reports whether a controller made the balancer under another --cluster-name.
+func (id identity) namedElsewhere(lb *balancer) bool {
+	return isServiceTag(lb.Name) && !strings.HasPrefix(lb.Name, cut(namePrefix+id.cluster+"_"))
+}
+
 // madeByHand reports whether a balancer is one that a controller must never delete.
 func (id identity) madeByHand(lb *balancer) bool {
 	return !isServiceTag(lb.Name) && (id.legacyName == "" || lb.Name != id.legacyName)
 }
 
 // means reports whether a name or tag on lb stands for the Service. On a
-// controller's balancer it may date from an earlier --cluster-name.
+// balancer that may be this cluster's, it may date from an earlier --cluster-name.
 func (id identity) means(lb *balancer, name string) bool {
-	return name == id.name() || !id.madeByHand(lb) && isServiceTag(name) && strings.HasSuffix(name, id.suffix())
+	return name == id.name() || !id.madeByHand(lb) && !id.foreign(lb) && isServiceTag(name) && strings.HasSuffix(name, id.suffix())
 }
 
 func (id identity) owns(lb *balancer) bool {
-	return !id.madeByHand(lb) && (id.means(lb, lb.Name) || lb.Name == id.legacyName)
+	return !id.madeByHand(lb) && !id.foreign(lb) && (id.means(lb, lb.Name) || lb.Name == id.legacyName)
 }
 
 func (id identity) tagged(lb *balancer, tags []string) bool {
@@ -132,15 +140,21 @@ func (id identity) sharers(lb *balancer) []string {
 	return slice.Filter(lb.Tags, func(tag string) bool { return isServiceTag(tag) && !id.means(lb, tag) })
 }
 
+// mayOwnPart reports whether a listener or pool with these tags can be this
+// cluster's. On a namesake cluster's balancer only the mark shows that.
+func (id identity) mayOwnPart(lb *balancer, tags []string) bool {
+	return slices.Contains(tags, id.mark) || id.foreignMark(tags) == "" && (!id.foreign(lb) || id.namedElsewhere(lb))
+}
+
 // ownsListener goes by upstream's rule. Upstream writes "" for an empty list of tags.
 func (id identity) ownsListener(lb *balancer, l listener) bool {
-	return id.foreignMark(l.Tags) == "" && (id.tagged(lb, l.Tags) || len(nonEmpty(l.Tags)) == 0 && id.owns(lb))
+	return id.mayOwnPart(lb, l.Tags) && (id.tagged(lb, l.Tags) || len(nonEmpty(l.Tags)) == 0 && id.owns(lb))
 }
 
 // ownsLoosePool judges a pool that no listener uses, whose name is all that is left to go by.
 func (id identity) ownsLoosePool(lb *balancer, p pool) bool {
 	match := poolPattern.FindStringSubmatch(p.Name)
-	if match == nil || id.foreignMark(p.Tags) != "" {
+	if match == nil || !id.mayOwnPart(lb, p.Tags) {
 		return false
 	}
 	return id.means(lb, match[1]) || len(p.Name) == longestName && strings.HasPrefix(id.name(), match[1])

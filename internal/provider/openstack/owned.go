@@ -113,20 +113,24 @@ func (s *survey) addFloatingIPs(ctx context.Context, all []balancer) error {
 func (s *survey) addBalancer(ctx context.Context, lb *balancer) error {
 	cluster, founder := parseName(lb.Name)
 	marked, users := slices.Contains(lb.Tags, s.id.mark), usersOf(lb)
-	if len(users) == 0 && !marked || s.id.foreignMark(lb.Tags) != "" {
+	if len(users) == 0 && !marked {
 		return nil
 	}
 	h := &holding{balancer: lb}
-	shared := len(users) > 1 && marked || !marked && !isServiceTag(lb.Name)
+	shares := slice.Filter(lb.Tags, func(tag string) bool {
+		cluster, _ := parseName(tag)
+		return cluster == s.id.cluster && len(tag) < longestName && (marked || tag != lb.Name)
+	})
+	shared := len(shares) > 0 && (len(users) > 1 || !marked)
 	if shared || marked && !s.config.balancer.cascade {
 		if err := s.readParts(ctx, h); err != nil {
 			return err
 		}
 	}
 	if shared {
-		s.addShares(h, marked)
+		s.addShares(h, shares, marked)
 	}
-	if !marked && cluster != s.id.cluster {
+	if !marked && cluster != s.id.cluster || s.id.foreign(lb) {
 		return nil
 	}
 	o := cloud.Owned{Resource: lb.String() + " (" + lb.Name + ")", Owners: append(users, lb.Name)}
@@ -139,18 +143,20 @@ func (s *survey) addBalancer(ctx context.Context, lb *balancer) error {
 	return nil
 }
 
-func (s *survey) addShares(h *holding, marked bool) {
-	for _, tag := range h.Tags {
-		cluster, key := parseName(tag)
-		if cluster != s.id.cluster || len(tag) >= longestName {
-			continue
-		}
-		o := cloud.Owned{Resource: "listeners of " + key + " on " + h.String(), Owners: []string{key}}
-		tagged := slice.Filter(h.listeners, func(l listener) bool { return slices.Contains(l.Tags, tag) })
-		if !marked && (len(tagged) == 0 || slices.ContainsFunc(tagged, func(l listener) bool { return !slices.Contains(l.Tags, s.id.mark) })) {
+// addShares takes the tags of this cluster's Services, or of their namesakes.
+func (s *survey) addShares(h *holding, tags []string, marked bool) {
+	id := s.id
+	for _, tag := range tags {
+		_, id.key = parseName(tag)
+		o := cloud.Owned{Resource: "listeners of " + id.key + " on " + h.String(), Owners: []string{id.key}}
+		tagged := slice.Filter(h.listeners, func(l listener) bool { return id.tagged(h.balancer, l.Tags) })
+		if !marked && (len(tagged) == 0 || slices.ContainsFunc(tagged, func(l listener) bool { return !slices.Contains(l.Tags, id.mark) })) {
+			if !id.namedElsewhere(h.balancer) && (id.foreign(h.balancer) || isServiceTag(h.Name)) {
+				continue // It goes with the balancer, which is in doubt or another cluster's.
+			}
 			o.Doubt = onlyNamed
 		}
-		s.add(o, h.Created, key, nil, func(p *planner, reason string) { p.dropShare(h, reason) })
+		s.add(o, h.Created, id.key, nil, func(p *planner, reason string) { p.dropShare(h, reason) })
 	}
 }
 

@@ -64,8 +64,8 @@ func (p *planner) ensurePool(seen pool, index int, port v1.ServicePort, front *p
 	} else {
 		wanted.Name = p.childName("pool", index)
 		_, wanted.Protocol = p.protocols(port)
-		if p.madeByHand(lb) {
-			wanted.Tags = p.childTags(nil)
+		if p.marksPart(seen.entity) {
+			wanted.Tags = p.partTags(seen.entity)
 		}
 		p.steps.Create(ref.Name, "the port has no usable "+wanted.Protocol+" pool", inTurn(lb, func(ctx context.Context, c *client) error {
 			if attached {

@@ -114,7 +114,7 @@ func (p *planner) dropShare(h *holding, reason string) bool {
 // lastOn reports whether the balancer should go with the Service.
 func (p *planner) lastOn(h *holding) bool {
 	lb := h.balancer
-	if p.madeByHand(lb) {
+	if p.madeByHand(lb) || p.foreign(lb) {
 		return false
 	}
 	marked := slices.Contains(lb.Tags, p.mark)

@@ -192,3 +192,65 @@ func TestCollectingSparesAGuestThatHasJustArrived(t *testing.T) {
 		w.wantServing("api", 443, 2)
 	})
 }
+
+// visit gives another cluster's "api" a place on a balancer that upstream built here for "web".
+func (w *world) visit(clusterName string) *world {
+	lb := w.predecessor().serve(service("web", nil))
+	other := w.twin()
+	other.Config.ClusterName, other.Config.Options.Routes = clusterName, false
+	other.Join("x1")
+	other.Start()
+	other.add(guest("api", lb.ID, 443))
+	other.wantServing("api", 443, 1)
+	return other
+}
+
+func TestGuestFromAnotherClusterTakesItsPartsAlong(t *testing.T) {
+	for _, cluster := range []string{"main", "edge"} {
+		for how, leave := range map[string]func(other *world){
+			"deleted": func(other *world) { other.remove("api") },
+			"moved": func(other *world) {
+				other.edit("api", func(svc *v1.Service) { delete(svc.Annotations, idKey) })
+				other.want("listener", "TCP:80", "TCP:443")
+				other.remove("api")
+			},
+			"abandoned": func(other *world) {
+				other.abandon("api")
+				other.collect()
+			},
+		} {
+			each(t, cluster+" "+how, func(_ *testing.T, w *world) {
+				other := w.visit(cluster)
+				w.takeOver()
+				other.Join("x2")
+				other.Drift()
+				other.wantRefused("api", "is another cluster's")
+				other.wantReach("api", 443, 2)
+
+				leave(other)
+				w.want("listener", "TCP:80")
+				w.wantServing("web", 80, 2)
+				w.remove("web")
+				w.wantNothingLeft()
+			})
+		}
+	}
+}
+
+func TestCopyOfAGuestLeavesTheOriginal(t *testing.T) {
+	run(t, func(t *testing.T, w *world) {
+		w.share()
+		copied := service("api", nil, 443)
+		copied.Annotations, copied.Finalizers = w.Service("api").Annotations, w.Service("api").Finalizers
+		other := w.twin()
+		other.Config.Options.Routes = false
+		other.Join("x1")
+		w.project.Gate().Reset()
+		other.Start()
+		other.add(copied)
+		other.wantRefused("api", "is another cluster's")
+		other.remove("api")
+		same(t, "orphans", other.orphans(), nil)
+		same(t, "writes", w.writes(), nil)
+	})
+}
