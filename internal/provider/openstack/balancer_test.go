@@ -303,3 +303,27 @@ func TestNodesDoNotWaitForOctavia(t *testing.T) {
 		})
 	}
 }
+
+func TestMethodThatTheProviderLacks(t *testing.T) {
+	for _, c := range []struct{ provider, method, want string }{
+		{"ovn", "ROUND_ROBIN", "SOURCE_IP_PORT"},
+		{"amphora", "SOURCE_IP_PORT", "ROUND_ROBIN"},
+	} {
+		each(t, "a new "+c.provider, func(_ *testing.T, w *world) {
+			w.configure("LoadBalancer", "lb-provider="+c.provider, "lb-method="+c.method)
+			w.serve(service("web", nil), service("api", []string{"lb-method=" + c.method}))
+			w.wantServing("web", 80, 2)
+			w.want("pool", "TCP "+c.want, "TCP "+c.want)
+			w.WantEvent("api", "Warning LoadBalancerMethodIgnored", c.method)
+		})
+	}
+	each(t, "an OVN balancer that predates the config", func(t *testing.T, w *world) {
+		original := w.CloudConfig
+		w.configure("LoadBalancer", "lb-provider=ovn")
+		w.serve(service("web", nil))
+		w.CloudConfig = original
+		w.configure("LoadBalancer", "lb-method=SOURCE_IP")
+		same(t, "writes", w.takeOver(), nil)
+		w.wantServing("web", 80, 2)
+	})
+}

@@ -41,13 +41,18 @@ type entity struct {
 
 func (e entity) failed() bool { return e.Status == statusError }
 
-// ovn goes by the balancer that exists, which may predate the config.
-func (p *planner) ovn() bool {
+// amphoraProviders are the names that Octavia's own provider goes by.
+var amphoraProviders = []string{"amphora", "amphorav2", "octavia"}
+
+// providerName goes by the balancer that exists, which may predate the config.
+func (p *planner) providerName() string {
 	if p.current != nil && p.current.Provider != "" {
-		return p.current.Provider == providerOVN
+		return p.current.Provider
 	}
-	return p.config.provider == providerOVN
+	return p.config.provider
 }
+
+func (p *planner) ovn() bool { return p.providerName() == providerOVN }
 
 // supports reports whether the balancer has a feature that OVN lacks altogether.
 func (p *planner) supports(minor int) bool { return !p.ovn() && p.minor >= minor }

@@ -92,6 +92,9 @@ func (p *planner) vet() error {
 	if cloud.HealthCheckPort(p.svc) != 0 && !p.monitored {
 		p.notice("NoHealthMonitor", "With externalTrafficPolicy: Local and no health monitor, connections also go to Nodes with no pod; set %senable-health-monitor to true", annotationPrefix)
 	}
+	if !p.methodFits() {
+		p.notice("LoadBalancerMethodIgnored", "The provider %s does not take lb-method %s, which is ignored", p.providerName(), p.method)
+	}
 	if p.current == nil {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -46,14 +47,38 @@ func (p *planner) choosePool(ours []pool, l listener, index int, port v1.Service
 	))
 }
 
+// methodFits reports whether the balancer's provider can have lb-method.
+func (p *planner) methodFits() bool {
+	switch provider := p.providerName(); {
+	case p.method == "":
+		return true
+	case provider == providerOVN && p.method == bySourceIP:
+		// Only newer drivers have it, so it must have been meant for OVN.
+		return p.config.provider == providerOVN || p.method != p.config.method
+	case provider == providerOVN:
+		return p.method == methodOVN
+	default:
+		return p.method != methodOVN || !slices.Contains(amphoraProviders, provider)
+	}
+}
+
+// poolMethod leaves a pool its own method in place of one that Octavia would refuse.
+func (p *planner) poolMethod(seen pool) string {
+	usual := "ROUND_ROBIN"
+	if p.ovn() {
+		usual = methodOVN
+	}
+	if !p.methodFits() {
+		return cmp.Or(seen.Method, usual)
+	}
+	return cmp.Or(p.method, usual)
+}
+
 // ensurePool fills a new pool beside the one that the listener is serving from,
 // if there is one, and only then switches over.
 func (p *planner) ensurePool(seen pool, index int, port v1.ServicePort, front *plan.Ref, serving string) {
 	lb := p.current.balancer
-	wanted := pool{Method: cmp.Or(p.method, "ROUND_ROBIN")}
-	if p.ovn() {
-		wanted.Method = cmp.Or(p.method, methodOVN)
-	}
+	wanted := pool{Method: p.poolMethod(seen)}
 	if p.svc.Spec.SessionAffinity == v1.ServiceAffinityClientIP {
 		wanted.Persistence.Type = bySourceIP
 	}
