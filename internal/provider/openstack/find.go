@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/slice"
 )
+
+// clockSkew is how far Octavia's clock may be behind the API server's.
+const clockSkew = time.Minute
 
 // search finds the balancers that one Service uses or has used.
 type search struct {
@@ -24,17 +28,9 @@ type search struct {
 
 // find returns the balancer to serve from, or nil, and any that the Service should leave.
 func (s search) find(ctx context.Context, pinnedID string) (current *balancer, former []*balancer, err error) {
-	var found []*balancer
-	if current, err = s.byID(ctx, pinnedID); err != nil {
+	found, err := s.pinned(ctx, pinnedID)
+	if err != nil {
 		return nil, nil, err
-	}
-	if s.Intent == cloud.Ensure {
-		if err := s.checkPinned(pinnedID, current); err != nil {
-			return nil, nil, err
-		}
-	}
-	if current != nil && s.mayUse(current) && !s.copiedFrom(current) {
-		found = append(found, current)
 	}
 	if len(found) == 0 || s.Intent == cloud.Remove {
 		named, err := s.byName(ctx, len(found) > 0)
@@ -43,7 +39,7 @@ func (s search) find(ctx context.Context, pinnedID string) (current *balancer, f
 		}
 		found = append(found, slice.Filter(named, func(lb *balancer) bool { return lb.ID != pinnedID })...)
 	}
-	if current = nil; len(found) > 0 {
+	if len(found) > 0 {
 		current, former = found[0], found[1:]
 	}
 	for _, id := range s.Notes.Under(noteBalancer) {
@@ -78,27 +74,65 @@ func (s search) byID(ctx context.Context, id string) (*balancer, error) {
 	return &lb, nil
 }
 
-// checkPinned lets a balancer that was once the Service's own be rebuilt, but
-// not one that the Service was told to share.
-func (s search) checkPinned(id string, lb *balancer) error {
+// pinned returns the balancer that the annotation names, if it is the Service's to
+// use. One that was once its own may be rebuilt, but not one that it was told to share.
+func (s search) pinned(ctx context.Context, id string) ([]*balancer, error) {
+	lb, err := s.byID(ctx, id)
+	ensuring := s.Intent == cloud.Ensure
 	switch {
-	case lb != nil && s.foreign(lb):
-		return fault.Invalidf("annotation %s: load balancer %s is another cluster's; remove the annotation, or, to move the balancer here, its tag %s",
+	case err != nil:
+		return nil, err
+	case lb == nil && ensuring && id != "" && (!published(s.Service).IsValid() || s.Notes.Has(noteGuest+id)):
+		return nil, fault.Invalidf("annotation %s: there is no load balancer %s; correct it, or remove it to get a new one", idAnnotation, id)
+	case lb != nil && ensuring && s.foreign(lb):
+		return nil, fault.Invalidf("annotation %s: load balancer %s is another cluster's; remove the annotation, or, to move the balancer here, its tag %s",
 			idAnnotation, id, s.foreignMark(lb.Tags))
-	case lb != nil && s.copiedFrom(lb):
-		return fault.Invalidf("this new Service was copied from one that has load balancer %s, and may still use it; remove the annotation %s to take that balancer, or remove it, %s and any finalizer in one edit to get a new one",
-			id, addressAnnotation, idAnnotation)
-	case lb == nil && id != "" && (!published(s.Service).IsValid() || s.Notes.Has(noteGuest+id)):
-		return fault.Invalidf("annotation %s: there is no load balancer %s; correct it, or remove it to get a new one", idAnnotation, id)
+	case lb == nil || !s.mayUse(lb):
+		return nil, nil
+	case ensuring && !published(s.Service).IsValid():
+		return []*balancer{lb}, nil // An ID with no address is how a person asks for it.
 	}
-	return nil
+	return s.exceptOriginals(ctx, []*balancer{lb})
 }
 
-// copiedFrom reports whether lb serves a namesake elsewhere, whose annotations
-// the Service has. A copy may have its finalizer too, but never its status.
-func (s search) copiedFrom(lb *balancer) bool {
-	unserved := s.Service.Spec.Type == v1.ServiceTypeLoadBalancer && len(s.Service.Status.LoadBalancer.Ingress) == 0 && !s.Notes.Has(noteBalancer+lb.ID)
-	return unserved && published(s.Service).IsValid() && (s.owns(lb) || s.tagged(lb, lb.Tags)) && !slices.Contains(lb.Tags, s.mark)
+// exceptOriginals drops the balancers of a Service that this one was copied from, or refuses the copy.
+func (s search) exceptOriginals(ctx context.Context, candidates []*balancer) (kept []*balancer, err error) {
+	for _, lb := range candidates {
+		switch copied, err := s.copiedFrom(ctx, lb); {
+		case err != nil:
+			return nil, err
+		case !copied:
+			kept = append(kept, lb)
+		case s.Intent == cloud.Ensure:
+			return nil, fault.Invalidf("this new Service was copied from one that has load balancer %s, and may still use it; to take that balancer, have its ID in the annotation %s and no %s; to get a new one, remove both and any finalizer in one edit",
+				lb.ID, idAnnotation, addressAnnotation)
+		}
+	}
+	return kept, nil
+}
+
+// copiedFrom reports whether lb serves a namesake elsewhere. A copy may have the
+// original's annotations and finalizer, but never its status or its age.
+func (s search) copiedFrom(ctx context.Context, lb *balancer) (bool, error) {
+	served := len(s.Service.Status.LoadBalancer.Ingress) > 0 || s.Notes.Has(noteBalancer+lb.ID) || slices.Contains(lb.Tags, s.mark)
+	switch {
+	case served || !s.owns(lb) && !s.tagged(lb, lb.Tags):
+		return false, nil
+	case s.Service.Spec.Type == v1.ServiceTypeLoadBalancer && published(s.Service).IsValid():
+		return true, nil
+	case s.owns(lb):
+		return s.taggable && s.youngerThan(lb.entity), nil
+	}
+	// A guest is always younger than the balancer, but not than its own listeners.
+	h := &holding{balancer: lb}
+	err := s.readParts(ctx, h)
+	return slices.ContainsFunc(h.listenersOf(s.identity), func(l listener) bool { return s.youngerThan(l.entity) }), err
+}
+
+// youngerThan reports whether e is too old to have been made for the Service.
+func (s search) youngerThan(e entity) bool {
+	created := parseTime(e.Created)
+	return !created.IsZero() && s.Service.CreationTimestamp.Sub(created) > clockSkew
 }
 
 // byName returns those that are provably the Service's, oldest first. Names are
@@ -114,6 +148,9 @@ func (s search) byName(ctx context.Context, pinned bool) ([]*balancer, error) {
 		return marked, nil
 	}
 	unmarked, err := s.atPublishedAddress(ctx, named)
+	if err == nil {
+		unmarked, err = s.exceptOriginals(ctx, unmarked)
+	}
 	switch {
 	case err != nil:
 		return nil, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -58,8 +57,7 @@ func (b *balancers) Owned(ctx context.Context) ([]cloud.Owned, error) {
 
 // add plans the deletion as the clean-up of a Service that is gone, unless there is doubt.
 func (s *survey) add(o cloud.Owned, created, key string, ports []port, remove func(p *planner, reason string)) {
-	// Octavia's times are in UTC too, but do not say so.
-	o.Created, _ = time.Parse("2006-01-02T15:04:05", strings.TrimSuffix(created, "Z"))
+	o.Created = parseTime(created)
 	if o.Doubt == "" {
 		seen := &observation{identity: s.id, ports: ports}
 		seen.key = key

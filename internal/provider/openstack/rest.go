@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -91,6 +92,13 @@ func unwrap[T any](body envelope, key string) (value T, err error) {
 func wrap[T any](key string, value T) json.RawMessage {
 	data, _ := json.Marshal(map[string]T{key: value}) // Our wire types always encode.
 	return data
+}
+
+// parseTime returns the zero time for what it cannot read. Octavia's times are
+// in UTC like Neutron's, but do not say so.
+func parseTime(text string) time.Time {
+	parsed, _ := time.Parse("2006-01-02T15:04:05", strings.TrimSuffix(text, "Z"))
+	return parsed
 }
 
 // where makes a filter of keys and values.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -274,4 +275,71 @@ func TestUpstreamsKeptAddressOutlivesTheLastGuest(t *testing.T) {
 		w.want("load-balancer")
 		w.want("floating-ip", "(kept)")
 	})
+}
+
+func TestO01CopyIsKnownByItsAge(t *testing.T) {
+	forget := func(keys ...string) func(*v1.Service) {
+		return func(svc *v1.Service) {
+			for _, key := range keys {
+				delete(svc.Annotations, key)
+			}
+		}
+	}
+	for name, alter := range map[string]func(*v1.Service){
+		"with no annotations":   forget(idKey, prefix+"load-balancer-address"),
+		"with only the address": forget(idKey),
+		"as a ClusterIP":        func(svc *v1.Service) { svc.Spec.Type = v1.ServiceTypeClusterIP },
+	} {
+		each(t, name, func(t *testing.T, w *world) {
+			w.predecessor().serve(service("web", nil))
+			w.Wait(time.Hour)
+			copied := service("web", nil)
+			copied.Annotations, copied.Finalizers = w.Service("web").Annotations, w.Service("web").Finalizers
+			alter(copied)
+			other := w.twin()
+			other.Config.Options.Routes = false
+			other.Join("x1")
+			w.project.Gate().Reset()
+			other.Start()
+			other.add(copied)
+			if copied.Spec.Type == v1.ServiceTypeLoadBalancer {
+				other.wantRefused("web", "was copied")
+			}
+			other.remove("web")
+			same(t, "writes", w.writes(), nil)
+			w.wantReach("web", 80, 2)
+		})
+	}
+}
+
+func TestTakeoverOfAServiceWithNoStatus(t *testing.T) {
+	each(t, "that upstream had not finished", func(t *testing.T, w *world) {
+		upstream := w.predecessor()
+		upstream.old = true
+		lb := upstream.serve(service("web", nil))
+		w.EditService("web", func(svc *v1.Service) { svc.Status.LoadBalancer.Ingress = nil })
+		w.Wait(time.Hour)
+		w.takeOver()
+		same(t, "balancer", w.balancerID("web"), lb.ID)
+	})
+	for name, c := range map[string]struct {
+		delay time.Duration
+		left  []string
+	}{
+		"that no longer wants its place on an older balancer": {0, []string{"TCP:80"}},
+		"that is a copy of a guest":                           {time.Hour, []string{"TCP:80", "TCP:443"}},
+	} {
+		each(t, name, func(_ *testing.T, w *world) {
+			lb := w.predecessor().serve(service("web", nil))
+			w.Wait(time.Hour)
+			w.byHand("PUT", octavia+"loadbalancers/"+lb.ID, `{"loadbalancer":{"tags":["kube_service_main_default_web","kube_service_main_default_api"]}}`)
+			w.byHand("POST", octavia+"listeners", `{"listener":{"loadbalancer_id":%q,"protocol":"TCP","protocol_port":443,"tags":["kube_service_main_default_api"]}}`, lb.ID)
+			w.Wait(c.delay)
+			api := service("api", []string{"load-balancer-id=" + lb.ID, "load-balancer-address=" + lb.Floating})
+			api.Spec.Type, api.Finalizers = v1.ServiceTypeClusterIP, w.Service("web").Finalizers
+			w.CreateService(api)
+			w.takeOver()
+			w.want("listener", c.left...)
+		})
+	}
 }
