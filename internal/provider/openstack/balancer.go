@@ -198,6 +198,6 @@ func (p *planner) deleteParts(h *holding, listeners []listener, pools []pool, re
 		p.deletePool(h, doomed, reason)
 	}
 	for _, l := range listeners {
-		deletePart(&p.steps, h.balancer, (*client).listeners, l.ID, l.String(), reason)
+		p.steps.Delete(l.String(), reason, deletePart(h.balancer, (*client).listeners, l.ID))
 	}
 }

@@ -327,3 +327,56 @@ func TestMethodThatTheProviderLacks(t *testing.T) {
 		w.wantServing("web", 80, 2)
 	})
 }
+
+// failAlways makes every Octavia write with this action end in ERROR.
+func (w *world) failAlways(action string) {
+	w.project.Gate().Intercept(func(call sim.Call) sim.Fault {
+		if call.Action == action {
+			w.project.FailNext(action)
+		}
+		return sim.NoFault
+	})
+}
+
+func TestPartThatKeepsEndingInErrorIsRedoneSeldom(t *testing.T) {
+	// The first pool keeps the listener until a second one is ready, so a third shows the relapse.
+	for action, attempts := range map[string]int{"CreateListener": 2, "CreatePool": 3, "BatchUpdateMembers": 2, "CreateHealthMonitor": 2} {
+		each(t, action, func(t *testing.T, w *world) {
+			w.failAlways(action)
+			w.serve(service("web", []string{"enable-health-monitor=true"}))
+			w.Wait(5 * time.Minute)
+			w.wantRefused("web", "again left in ERROR")
+			same(t, "attempts", w.count(action), attempts)
+
+			w.edit("web", annotate("connection-limit=5"))
+			same(t, "attempts after an edit", w.count(action), 1)
+			if pools := w.resources("pool"); len(pools) > 2 {
+				t.Errorf("%d pools have piled up", len(pools))
+			}
+
+			w.project.Gate().Intercept(nil)
+			w.Wait(16 * time.Minute)
+			w.wantServing("web", 80, 2)
+			w.want("pool", "")
+		})
+	}
+}
+
+func TestMemberStuckInErrorHoldsNothingUp(t *testing.T) {
+	run(t, func(t *testing.T, w *world) {
+		w.configure("LoadBalancer", "provider-requires-serial-api-calls=true")
+		w.serve(service("web", nil))
+		w.failAlways("CreateMember")
+		w.Join("w3")
+		w.Settle()
+		w.project.Gate().Reset()
+		w.Drift()
+		w.wantServing("web", 80, 2)
+		w.WantEvent("web", "Warning LoadBalancerMembersFailed", "10.0.0.5")
+		same(t, "writes", w.writes(), []string{"DeleteMember", "CreateMember"})
+
+		w.project.Gate().Intercept(nil)
+		w.Wait(16 * time.Minute)
+		w.wantServing("web", 80, 3)
+	})
+}

@@ -106,6 +106,7 @@ func (b *balancers) follow(ctx context.Context, last *planner, backends *cloud.B
 	if err := b.readMembers(ctx, p.current); err != nil {
 		return nil, err
 	}
+	p.relapsed = b.findRelapses(req.Service, p.current)
 	if len(p.groups) > 0 {
 		var err error
 		if p.ports, err = b.nodePorts.Get(ctx, 0); err != nil {

@@ -142,6 +142,14 @@ func (p *planner) ensureListeners() {
 		users := h.usersOf(its.ID)
 		return len(users) != 1 || slices.ContainsFunc(p.svc.Spec.Ports, users[0].serves)
 	})
+	// A replacement that has failed too goes first, or each try would leave one more.
+	spare = slices.DeleteFunc(spare, func(its pool) bool {
+		useless := its.failed() && len(h.usersOf(its.ID)) == 0
+		if useless {
+			p.deletePool(h, its, "it is in ERROR")
+		}
+		return useless
+	})
 	for index, port := range p.svc.Spec.Ports {
 		old := valueOf(slice.Find(h.listeners, func(l listener) bool { return l.serves(port) }))
 		chosen := p.choosePool(spare, old, index, port)
@@ -169,7 +177,7 @@ func (p *planner) replaceListener(old listener, index int, port v1.ServicePort, 
 		if old.failed() {
 			reason = "it is in ERROR"
 		}
-		deletePart(&p.steps, lb, (*client).listeners, old.ID, old.String(), reason).DropsTraffic()
+		p.steps.Delete(old.String(), reason, p.redoing(deletePart(lb, (*client).listeners, old.ID), old.ifFailed(old.String())...)).DropsTraffic()
 	}
 	ref := &plan.Ref{Name: l.String()}
 	p.steps.Create(l.String(), "the Service has that port", inTurn(lb, func(ctx context.Context, c *client) error {

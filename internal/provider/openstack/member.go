@@ -33,9 +33,11 @@ func (c *client) members(poolID string) collection[member] {
 	return collection[member]{c.octavia, "Member", "member", c.pools().at(poolID) + "/members"}
 }
 
+func (m member) endpoint() netip.AddrPort { return netip.AddrPortFrom(m.Address, uint16(m.Port)) }
+
 // String holds all that members are compared by. Names differ between upstream's releases.
 func (m member) String() string {
-	text := netip.AddrPortFrom(m.Address, uint16(m.Port)).String()
+	text := m.endpoint().String()
 	if m.MonitorPort != 0 {
 		text += fmt.Sprintf(" probed at %d", m.MonitorPort)
 	}
@@ -96,7 +98,12 @@ func missingFrom(others, from []member) []member {
 
 // ensureMembers costs one write for the pool, however many Nodes have changed.
 func (p *planner) ensureMembers(ref *plan.Ref, like member) {
-	lb, seen := p.current.balancer, p.current.members[ref.ID]
+	lb, seen := p.current.balancer, slices.Clone(p.current.members[ref.ID])
+	for i, m := range seen {
+		if p.memberRelapsed(ref.ID, m) {
+			seen[i].Status = "" // Its ERROR is then no difference.
+		}
+	}
 	wanted := p.wantedMembers(seen, like)
 	added, removed := missingFrom(seen, wanted), missingFrom(wanted, seen)
 	if p.config.serial {
@@ -106,13 +113,18 @@ func (p *planner) ensureMembers(ref *plan.Ref, like member) {
 	if len(added)+len(removed) == 0 {
 		return
 	}
-	p.steps.Update("members of "+ref.Name, "they differ from the backends", inTurn(lb, func(ctx context.Context, c *client) error {
+	var failed []string
+	for _, m := range removed {
+		failed = append(failed, m.ifFailed(memberPart(ref.ID, m))...)
+	}
+	write := inTurn(lb, func(ctx context.Context, c *client) error {
 		for i := range wanted {
 			wanted[i].SubnetID = cmp.Or(wanted[i].SubnetID, lb.SubnetID)
 		}
 		_, err := c.octavia.send(ctx, request{action: "BatchUpdateMembers", method: http.MethodPut, path: c.members(ref.ID).path, body: wrap("members", wanted)})
 		return err
-	})).Set("add", "", listed(added)).Set("remove", "", listed(removed))
+	})
+	p.steps.Update("members of "+ref.Name, "they differ from the backends", p.redoing(write, failed...)).Set("add", "", listed(added)).Set("remove", "", listed(removed))
 }
 
 // changeSerially adds before it removes, unless both have one address and port.
@@ -120,10 +132,10 @@ func (p *planner) changeSerially(ref *plan.Ref, added, removed []member) {
 	lb := p.current.balancer
 	remove := func(m member) {
 		members := func(c *client) collection[member] { return c.members(ref.ID) }
-		deletePart(&p.steps, lb, members, m.ID, fmt.Sprintf("member %s of %s", m, ref.Name), "it matches no backend")
+		p.steps.Delete(fmt.Sprintf("member %s of %s", m, ref.Name), "it matches no backend", p.redoing(deletePart(lb, members, m.ID), m.ifFailed(memberPart(ref.ID, m))...))
 	}
 	for _, m := range added {
-		if i := slices.IndexFunc(removed, func(old member) bool { return old.Address == m.Address && old.Port == m.Port }); i >= 0 {
+		if i := slices.IndexFunc(removed, func(old member) bool { return old.endpoint() == m.endpoint() }); i >= 0 {
 			remove(removed[i])
 			removed = slices.Delete(removed, i, i+1)
 		}

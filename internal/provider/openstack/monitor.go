@@ -61,7 +61,7 @@ func (p *planner) pruneMonitor(ref *plan.Ref, wanted monitor) monitor {
 	case seen.failed():
 		reason = "it is in ERROR"
 	}
-	deletePart(&p.steps, p.current.balancer, (*client).monitors, seen.ID, "monitor of "+ref.Name, reason)
+	p.steps.Delete("monitor of "+ref.Name, reason, p.redoing(deletePart(p.current.balancer, (*client).monitors, seen.ID), seen.ifFailed(monitorPart(ref.ID))...))
 	return monitor{}
 }
 

@@ -20,6 +20,8 @@ type observation struct {
 	// current is nil if the Service has no balancer. It should leave the former ones.
 	current *holding
 	former  []*holding
+	// relapsed are parts of the current one.
+	relapsed relapses
 
 	floatingSupply
 	// groups are those with the Service's name for one; ports are read only if there is any.
@@ -59,6 +61,7 @@ func (b *balancers) observe(ctx context.Context, req cloud.Request, s *spec) (*o
 			return nil, err
 		}
 	}
+	seen.relapsed = b.findRelapses(req.Service, seen.current)
 	if req.Intent == cloud.KeepServing {
 		// The members matter more than a group that cannot be read.
 		if b.observeGroups(ctx, req, s, seen) != nil {

@@ -109,9 +109,9 @@ func (c *client) await(ctx context.Context, lb *balancer) error {
 	return err
 }
 
-// deletePart adds the step that deletes a listener, pool or monitor.
-func deletePart[T any](b *builder, lb *balancer, from func(*client) collection[T], id, resource, reason string) *plan.Step {
-	return b.Delete(resource, reason, inTurn(lb, func(ctx context.Context, c *client) error { return from(c).delete(ctx, id) }))
+// deletePart is the write that deletes a listener, pool, monitor or member.
+func deletePart[T any](lb *balancer, from func(*client) collection[T], id string) plan.Action[*client] {
+	return inTurn(lb, func(ctx context.Context, c *client) error { return from(c).delete(ctx, id) })
 }
 
 // edit compares fields, and collects the changes for a step that may not be needed.

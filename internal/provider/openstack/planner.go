@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -99,7 +100,7 @@ func (p *planner) vet() error {
 		return nil
 	}
 	p.noticeFixed()
-	return p.vetSharing()
+	return cmp.Or(p.vetSharing(), p.vetRelapses())
 }
 
 // build narrows access first, and opens the way from outside last.

@@ -142,7 +142,7 @@ func (p *planner) tunePool(ref *plan.Ref, seen, wanted pool) {
 func (p *planner) deletePool(h *holding, doomed pool, reason string) {
 	resource := "pool " + cmp.Or(doomed.Name, doomed.ID)
 	if doomed.MonitorID != "" && !p.config.cascade && !doomed.failed() {
-		deletePart(&p.steps, h.balancer, (*client).monitors, doomed.MonitorID, "monitor of "+resource, reason)
+		p.steps.Delete("monitor of "+resource, reason, deletePart(h.balancer, (*client).monitors, doomed.MonitorID))
 	}
-	deletePart(&p.steps, h.balancer, (*client).pools, doomed.ID, resource, reason)
+	p.steps.Delete(resource, reason, p.redoing(deletePart(h.balancer, (*client).pools, doomed.ID), doomed.ifFailed(poolPart(doomed.Name))...))
 }
