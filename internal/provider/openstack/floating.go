@@ -48,65 +48,6 @@ func (c *client) listFloating(ctx context.Context, key, value string) ([]floatin
 	return found, err
 }
 
-// floatingSupply is where a floating IP can come from. It is read only when one is lacking.
-type floatingSupply struct {
-	// requested has spec.loadBalancerIP, or is nil.
-	requested *floatingIP
-	// spares were made for the Service and lead nowhere, the published one first.
-	spares []floatingIP
-	// newNetwork is empty if there is no external network. With no newSubnets, Neutron picks.
-	newNetwork string
-	newSubnets []string
-}
-
-func (c *client) observeFloating(ctx context.Context, req cloud.Request, s *spec, seen *observation) (err error) {
-	if req.Intent == cloud.Remove {
-		return c.readSpares(ctx, s, seen)
-	}
-	if h := seen.current; !s.floats() || h != nil && (!seen.owns(h.balancer) || s.satisfiedBy(h.floating)) {
-		return nil
-	}
-	if s.address.IsValid() {
-		found, err := c.listFloating(ctx, "floating_ip_address", s.address.String())
-		if len(found) > 0 {
-			seen.requested = &found[0]
-		}
-		if err != nil || len(found) > 0 {
-			return err
-		}
-	} else if !req.New {
-		if err := c.readSpares(ctx, s, seen); err != nil || len(seen.spares) > 0 {
-			return err
-		}
-	}
-	seen.newNetwork, seen.newSubnets, err = c.chooseFloatingHome(ctx, s)
-	return err
-}
-
-func (s *spec) satisfiedBy(attached []floatingIP) bool {
-	return slices.ContainsFunc(attached, func(f floatingIP) bool { return !s.address.IsValid() || f.Address == s.address })
-}
-
-// readSpares finds one that upstream made by its address, since its description
-// could be another cluster's.
-func (c *client) readSpares(ctx context.Context, s *spec, seen *observation) error {
-	var found []floatingIP
-	var err error
-	if address := published(s.svc); address.Is4() {
-		if found, err = c.listFloating(ctx, "floating_ip_address", address.String()); err != nil {
-			return err
-		}
-	}
-	marked, err := c.listFloating(ctx, "description", seen.floatingDescription(false))
-	for _, f := range slices.Concat(found, marked) {
-		_, key, mark := f.madeFor()
-		if f.PortID == "" && key == seen.key && seen.foreignMark([]string{mark}) == "" && !slices.Contains(seen.spares, f) {
-			seen.spares = append(seen.spares, f)
-		}
-	}
-	return err
-}
-
 // frontFloating returns the attached one to publish.
 func (p *planner) frontFloating() floatingIP {
 	attached, wanted := p.current.floating, cmp.Or(p.address, published(p.svc))

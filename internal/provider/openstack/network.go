@@ -1,14 +1,12 @@
 package openstack
 
 import (
-	"context"
 	"errors"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/setting"
 	"github.com/hawser/hawser/internal/slice"
 )
@@ -81,47 +79,4 @@ func (c subnetChoice) matches(s subnet) bool {
 	wanted, _ := setting.List(setting.Trimmed).Parse(list) // Any text is a list.
 	present := len(slice.Filter(wanted, func(tag string) bool { return slices.Contains(s.Tags, tag) }))
 	return len(wanted) == 0 || (present == len(wanted) || present > 0 && !needsAll) != negated
-}
-
-// chooseFloatingHome returns the network for a new floating IP, and the subnets to try.
-func (c *client) chooseFloatingHome(ctx context.Context, s *spec) (networkID string, subnetIDs []string, err error) {
-	if networkID = s.floatingNetwork; networkID == "" {
-		if networkID, err = c.externalNetwork(ctx); err != nil || networkID == "" {
-			return "", nil, err
-		}
-	}
-	choice := s.floatingSubnet
-	if choice.id != "" {
-		return networkID, []string{choice.id}, nil
-	}
-	if choice == (subnetChoice{}) || s.address.IsValid() {
-		return networkID, nil, nil
-	}
-	all, err := c.subnets().list(ctx, where("network_id", networkID))
-	fit := slice.Filter(all, func(candidate subnet) bool { return candidate.CIDR.Addr().Is4() && choice.matches(candidate) })
-	if err == nil && len(fit) == 0 {
-		err = fault.Invalidf("none of the %d subnets that the project can see on network %s fits floating-subnet and floating-subnet-tags", len(all), networkID)
-	}
-	return networkID, slice.Map(fit, func(candidate subnet) string { return candidate.ID }), err
-}
-
-// externalNetwork returns the first that may have IPv4. Policy often hides such subnets.
-func (c *client) externalNetwork(ctx context.Context) (string, error) {
-	if has, err := c.extensions.Get(ctx, featureAge); err != nil || !has["router"] {
-		return "", err
-	}
-	external, err := c.networks().list(ctx, where("router:external", "true"))
-	if err != nil {
-		return "", err
-	}
-	for _, n := range external {
-		visible, err := c.subnets().list(ctx, where("network_id", n.ID))
-		if err != nil {
-			return "", err
-		}
-		if len(visible) < len(n.Subnets) || slices.ContainsFunc(visible, func(s subnet) bool { return s.CIDR.Addr().Is4() }) {
-			return n.ID, nil
-		}
-	}
-	return "", nil
 }

@@ -1,9 +1,10 @@
 // Package openstack is the provider for OpenStack: Nova servers, Neutron
 // routes, Octavia load balancers and Cinder zone labels.
 //
-// A load balancer's sync reads in find.go and observe.go, decides in planner.go
-// and the files named for each resource, and writes through the steps that
-// those add.
+// A load balancer's sync starts in balancers.go. It reads in find.go, observe.go,
+// holding.go and supply.go, decides in planner.go and the files named for each
+// resource, and writes through the steps that those add, each in its turn
+// (turn.go). What is whose is settled in ownership.go and sharing.go.
 package openstack
 
 import (

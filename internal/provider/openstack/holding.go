@@ -1,0 +1,109 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/slice"
+)
+
+// holding is a balancer and what hangs on it.
+type holding struct {
+	*balancer
+	listeners []listener
+	pools     []pool
+	floating  []floatingIP
+	// members and monitors are by pool ID, and only for the Service's pools.
+	members  map[string][]member
+	monitors map[string]monitor
+}
+
+// readHolding reads only as far as the intent needs. While the balancer is
+// busy that is nothing, as all that can be done is to look again.
+func (c *client) readHolding(ctx context.Context, id identity, lb *balancer, intent cloud.Intent) (h *holding, err error) {
+	h = &holding{balancer: lb, members: map[string][]member{}, monitors: map[string]monitor{}}
+	if err := lb.busy(); err != nil {
+		return nil, err
+	}
+	if intent != cloud.KeepServing {
+		if h.floating, err = c.listFloating(ctx, "port_id", lb.PortID); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.readParts(ctx, h); err != nil || intent == cloud.Remove {
+		return h, err
+	}
+	return h, c.readPools(ctx, id, h)
+}
+
+// readParts checks each parent, in case a server has ignored the filter.
+func (c *client) readParts(ctx context.Context, h *holding) error {
+	parent := reference{h.ID}
+	if len(h.Listeners) > 0 {
+		all, err := c.listeners().list(ctx, where("loadbalancer_id", h.ID))
+		if err != nil {
+			return err
+		}
+		h.listeners = slice.Filter(all, func(l listener) bool { return slices.Contains(l.Balancers, parent) })
+		slices.SortFunc(h.listeners, func(a, b listener) int {
+			return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Protocol, b.Protocol))
+		})
+	}
+	if len(h.Pools) > 0 {
+		all, err := c.pools().list(ctx, where("loadbalancer_id", h.ID))
+		if err != nil {
+			return err
+		}
+		h.pools = slice.Filter(all, func(p pool) bool { return slices.Contains(p.Balancers, parent) })
+		slices.SortFunc(h.pools, func(a, b pool) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	}
+	return nil
+}
+
+// readPools reads the members and monitors of the Service's pools.
+func (c *client) readPools(ctx context.Context, id identity, h *holding) error {
+	for _, p := range h.poolsOf(id) {
+		h.members[p.ID] = nil
+		if p.MonitorID == "" {
+			continue
+		}
+		m, err := c.monitors().get(ctx, p.MonitorID)
+		if err != nil {
+			return err
+		}
+		h.monitors[p.ID] = m
+	}
+	return c.readMembers(ctx, h)
+}
+
+func (c *client) readMembers(ctx context.Context, h *holding) (err error) {
+	for _, p := range h.pools {
+		if _, ours := h.members[p.ID]; ours {
+			if h.members[p.ID], err = c.members(p.ID).list(ctx, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (h *holding) listenersOf(id identity) []listener {
+	return slice.Filter(h.listeners, func(l listener) bool { return id.ownsListener(h.balancer, l) })
+}
+
+// poolsOf returns those that only the Service's listeners use, or that they left behind.
+func (h *holding) poolsOf(id identity) []pool {
+	return slice.Filter(h.pools, func(p pool) bool {
+		users := h.usersOf(p.ID)
+		if len(users) == 0 {
+			return id.ownsLoosePool(h.balancer, p)
+		}
+		return !slices.ContainsFunc(users, func(l listener) bool { return !id.ownsListener(h.balancer, l) })
+	})
+}
+
+func (h *holding) usersOf(poolID string) []listener {
+	return slice.Filter(h.listeners, func(l listener) bool { return l.PoolID == poolID })
+}

@@ -1,0 +1,143 @@
+package openstack
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+
+	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/slice"
+)
+
+// routing is the router, and the ports that its routes lead or should lead to.
+type routing struct {
+	router
+	atomic, pairs bool
+	ports         map[netip.Addr]port
+}
+
+func (seen *routing) plan(req cloud.RouteRequest, c *client) *cloud.RouteProposal {
+	table := slice.Map(seen.Routes, func(r extraRoute) cloud.Route {
+		_, alive := seen.ports[r.NextHop]
+		return cloud.Route{Destination: r.Destination, NextHop: r.NextHop.String(), Blackhole: !alive}
+	})
+	diff := req.Diff(table, func(target *cloud.RouteTarget, cidr netip.Prefix) string {
+		if hop := nextHop(target, cidr); seen.ports[hop].ID != "" {
+			return hop.String()
+		}
+		return ""
+	})
+	asExtra := func(r cloud.Route) extraRoute { return extraRoute{r.Destination, netip.MustParseAddr(r.NextHop)} }
+
+	var cleanup, together builder
+	seen.withdraw(&cleanup, slice.Map(diff.Remove, asExtra), "no Node has that pod range there")
+	for _, kept := range diff.Kept {
+		cleanup.Keep(kept.Resource, kept.Reason)
+	}
+	proposal := &cloud.RouteProposal{Cleanup: cleanup.Bind(c), Unroutable: diff.Unroutable}
+
+	var added, replaced []extraRoute
+	var nodes []string
+	for _, wanted := range diff.Add {
+		added, nodes = append(added, extraRoute{wanted.Destination, nextHop(wanted.Target, wanted.Destination)}), append(nodes, wanted.Target.Name)
+		if wanted.Replaces != nil {
+			replaced = append(replaced, asExtra(*wanted.Replaces))
+		}
+	}
+	nodes = sorted(nodes)
+	seen.withdraw(&together, replaced, "the pod range is now another address's")
+	if len(added) > 0 {
+		together.Create("routes on router "+seen.ID, "Nodes lack routes to their pods", seen.change(added, true)).Set("routes", "", listed(added))
+	}
+	for i := range req.Targets {
+		target := &req.Targets[i]
+		if _, adding := slices.BinarySearch(nodes, target.Name); adding {
+			seen.allow(&together, target)
+		} else if !target.Held && diff.Unroutable[target.Name] == nil {
+			var alone builder
+			if seen.allow(&alone, target); !alone.Empty() {
+				proposal.Batches = append(proposal.Batches, cloud.RouteBatch{Nodes: []string{target.Name}, Plan: alone.Bind(c)})
+			}
+		}
+	}
+	if len(nodes) > 0 {
+		proposal.Batches = append(proposal.Batches, cloud.RouteBatch{Nodes: nodes, Plan: together.Bind(c)})
+	}
+	return proposal
+}
+
+// withdraw removes address pairs before their routes, which are the only record of them.
+func (seen *routing) withdraw(b *builder, unwanted []extraRoute, reason string) {
+	if len(unwanted) == 0 {
+		return
+	}
+	seen.editPairs(b, unwanted, reason, func(pairs []addressPair, cidr string) []addressPair {
+		return slice.Filter(pairs, func(pair addressPair) bool { return pair.Address != cidr })
+	})
+	b.Delete("routes on router "+seen.ID, reason, seen.change(unwanted, false)).Set("routes", listed(unwanted), "")
+}
+
+// allow lets a Node's port send from its pod ranges.
+func (seen *routing) allow(b *builder, target *cloud.RouteTarget) {
+	wanted := slice.Map(target.PodCIDRs, func(cidr netip.Prefix) extraRoute { return extraRoute{cidr, nextHop(target, cidr)} })
+	seen.editPairs(b, wanted, "port security would drop the pod traffic of "+target.Name, func(pairs []addressPair, cidr string) []addressPair {
+		if slices.ContainsFunc(pairs, func(pair addressPair) bool { return pair.Address == cidr }) {
+			return pairs
+		}
+		return append(slices.Clip(pairs), addressPair{Address: cidr})
+	})
+}
+
+// editPairs writes each port behind the routes at most once.
+func (seen *routing) editPairs(b *builder, routes []extraRoute, reason string, edit func(pairs []addressPair, cidr string) []addressPair) {
+	done := map[string]bool{"": true}
+	for _, route := range routes {
+		p := seen.ports[route.NextHop]
+		if done[p.ID] || !seen.pairs || !p.filtered() {
+			continue
+		}
+		done[p.ID] = true
+		pairs := p.Pairs
+		for _, r := range routes {
+			if p.holds(r.NextHop) {
+				pairs = edit(pairs, r.Destination.String())
+			}
+		}
+		if len(pairs) == len(p.Pairs) {
+			continue
+		}
+		b.Update(p.String(), reason, func(ctx context.Context, c *client) error {
+			return update(ctx, c.ports(), p.ID, p.Revision, struct {
+				Pairs []addressPair `json:"allowed_address_pairs"`
+			}{pairs})
+		}).Set("allowed address pairs", listed(p.Pairs), listed(pairs))
+	}
+}
+
+// change adds or removes routes, and leaves everybody else's.
+func (seen *routing) change(changed []extraRoute, add bool) func(context.Context, *client) error {
+	type patch struct {
+		Routes []extraRoute `json:"routes"`
+	}
+	return func(ctx context.Context, c *client) error {
+		if seen.atomic {
+			action, path := "RemoveExtraRoutes", "/remove_extraroutes"
+			if add {
+				action, path = "AddExtraRoutes", "/add_extraroutes"
+			}
+			_, err := c.neutron.send(ctx, request{action: action, method: http.MethodPut, path: c.routers().at(seen.ID) + path, body: wrap("router", patch{changed})})
+			return err
+		}
+		now, err := c.routers().get(ctx, seen.ID)
+		if err != nil {
+			return fmt.Errorf("reading the router again: %w", err)
+		}
+		routes := slice.Filter(now.Routes, func(r extraRoute) bool { return !slices.Contains(changed, r) })
+		if add {
+			routes = append(routes, changed...)
+		}
+		return update(ctx, c.routers(), seen.ID, now.Revision, patch{routes})
+	}
+}

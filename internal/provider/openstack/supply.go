@@ -1,0 +1,112 @@
+package openstack
+
+import (
+	"context"
+	"slices"
+
+	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/slice"
+)
+
+// floatingSupply is where a floating IP can come from. It is read only when one is lacking.
+type floatingSupply struct {
+	// requested has spec.loadBalancerIP, or is nil.
+	requested *floatingIP
+	// spares were made for the Service and lead nowhere, the published one first.
+	spares []floatingIP
+	// newNetwork is empty if there is no external network. With no newSubnets, Neutron picks.
+	newNetwork string
+	newSubnets []string
+}
+
+func (c *client) observeFloating(ctx context.Context, req cloud.Request, s *spec, seen *observation) (err error) {
+	if req.Intent == cloud.Remove {
+		return c.readSpares(ctx, s, seen)
+	}
+	if h := seen.current; !s.floats() || h != nil && (!seen.owns(h.balancer) || s.satisfiedBy(h.floating)) {
+		return nil
+	}
+	if s.address.IsValid() {
+		found, err := c.listFloating(ctx, "floating_ip_address", s.address.String())
+		if len(found) > 0 {
+			seen.requested = &found[0]
+		}
+		if err != nil || len(found) > 0 {
+			return err
+		}
+	} else if !req.New {
+		if err := c.readSpares(ctx, s, seen); err != nil || len(seen.spares) > 0 {
+			return err
+		}
+	}
+	seen.newNetwork, seen.newSubnets, err = c.chooseFloatingHome(ctx, s)
+	return err
+}
+
+func (s *spec) satisfiedBy(attached []floatingIP) bool {
+	return slices.ContainsFunc(attached, func(f floatingIP) bool { return !s.address.IsValid() || f.Address == s.address })
+}
+
+// readSpares finds one that upstream made by its address, since its description
+// could be another cluster's.
+func (c *client) readSpares(ctx context.Context, s *spec, seen *observation) error {
+	var found []floatingIP
+	var err error
+	if address := published(s.svc); address.Is4() {
+		if found, err = c.listFloating(ctx, "floating_ip_address", address.String()); err != nil {
+			return err
+		}
+	}
+	marked, err := c.listFloating(ctx, "description", seen.floatingDescription(false))
+	for _, f := range slices.Concat(found, marked) {
+		_, key, mark := f.madeFor()
+		if f.PortID == "" && key == seen.key && seen.foreignMark([]string{mark}) == "" && !slices.Contains(seen.spares, f) {
+			seen.spares = append(seen.spares, f)
+		}
+	}
+	return err
+}
+
+// chooseFloatingHome returns the network for a new floating IP, and the subnets to try.
+func (c *client) chooseFloatingHome(ctx context.Context, s *spec) (networkID string, subnetIDs []string, err error) {
+	if networkID = s.floatingNetwork; networkID == "" {
+		if networkID, err = c.externalNetwork(ctx); err != nil || networkID == "" {
+			return "", nil, err
+		}
+	}
+	choice := s.floatingSubnet
+	if choice.id != "" {
+		return networkID, []string{choice.id}, nil
+	}
+	if choice == (subnetChoice{}) || s.address.IsValid() {
+		return networkID, nil, nil
+	}
+	all, err := c.subnets().list(ctx, where("network_id", networkID))
+	fit := slice.Filter(all, func(candidate subnet) bool { return candidate.CIDR.Addr().Is4() && choice.matches(candidate) })
+	if err == nil && len(fit) == 0 {
+		err = fault.Invalidf("none of the %d subnets that the project can see on network %s fits floating-subnet and floating-subnet-tags", len(all), networkID)
+	}
+	return networkID, slice.Map(fit, func(candidate subnet) string { return candidate.ID }), err
+}
+
+// externalNetwork returns the first that may have IPv4. Policy often hides such subnets.
+func (c *client) externalNetwork(ctx context.Context) (string, error) {
+	if has, err := c.extensions.Get(ctx, featureAge); err != nil || !has["router"] {
+		return "", err
+	}
+	external, err := c.networks().list(ctx, where("router:external", "true"))
+	if err != nil {
+		return "", err
+	}
+	for _, n := range external {
+		visible, err := c.subnets().list(ctx, where("network_id", n.ID))
+		if err != nil {
+			return "", err
+		}
+		if len(visible) < len(n.Subnets) || slices.ContainsFunc(visible, func(s subnet) bool { return s.CIDR.Addr().Is4() }) {
+			return n.ID, nil
+		}
+	}
+	return "", nil
+}

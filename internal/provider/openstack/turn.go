@@ -1,0 +1,66 @@
+package openstack
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/plan"
+	"github.com/hawser/hawser/internal/work"
+)
+
+func (lb *balancer) busy() error {
+	if strings.HasPrefix(lb.Status, "PENDING_") {
+		return fault.Errorf(fault.NotReady, "%s is %s; waiting for Octavia", lb, lb.Status)
+	}
+	return nil
+}
+
+// inTurn makes a write to a balancer or any part of it into a step. Octavia
+// takes one at a time, so the step waits, parked, until this one is done, and
+// Services that share the balancer queue behind it.
+func inTurn(lb *balancer, write plan.Action[*client]) plan.Action[*client] {
+	return holdingTurn(lb, func(ctx context.Context, c *client) error {
+		if err := write(ctx, c); err != nil {
+			return err
+		}
+		return c.await(ctx, lb)
+	})
+}
+
+// holdingTurn keeps the other Services on a balancer from writing to it meanwhile.
+func holdingTurn(lb *balancer, action plan.Action[*client]) plan.Action[*client] {
+	return func(ctx context.Context, c *client) error {
+		stored, _ := c.turns.LoadOrStore(lb.ID, make(work.Semaphore, 1))
+		turn := stored.(work.Semaphore)
+		if err := turn.Acquire(ctx); err != nil {
+			return err
+		}
+		defer turn.Release()
+		return action(ctx, c)
+	}
+}
+
+// await returns a Gone error once the balancer is deleted.
+func (c *client) await(ctx context.Context, lb *balancer) error {
+	err := work.Poll(ctx, lb.String(), func(ctx context.Context) (bool, error) {
+		now, err := c.balancers().get(ctx, lb.ID)
+		switch {
+		case now.Status == statusDeleted:
+			return false, fault.Errorf(fault.Gone, "%s is deleted", lb)
+		case now.failed():
+			return false, fmt.Errorf("the write left %s in ERROR; the cause is in Octavia's own log", lb)
+		}
+		return now.busy() == nil, err
+	})
+	if fault.Is(err, fault.Gone) {
+		c.turns.Delete(lb.ID)
+	}
+	return err
+}
+
+// deletePart is the write that deletes a listener, pool, monitor or member.
+func deletePart[T any](lb *balancer, from func(*client) collection[T], id string) plan.Action[*client] {
+	return inTurn(lb, func(ctx context.Context, c *client) error { return from(c).delete(ctx, id) })
+}
