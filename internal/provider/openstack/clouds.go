@@ -12,6 +12,7 @@ import (
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/setting"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // cloudEntry is one cloud in clouds.yaml, secure.yaml or clouds-public.yaml.
@@ -50,10 +51,7 @@ func (c *config) readClouds(env cloud.Env) error {
 		return fault.Invalidf("%s asks for clouds.yaml, but there is none at %s; give its path as clouds-file", env.Config.Name, plan.List(paths))
 	}
 	name := cmp.Or(c.cloudName, env.Getenv("OS_CLOUD"))
-	var names []string
-	for _, e := range clouds.Children {
-		names = append(names, e.Key)
-	}
+	names := slice.Map(clouds.Children, func(e setting.Entry) string { return e.Key })
 	if name == "" && len(names) == 1 {
 		name = names[0]
 	}
@@ -74,10 +72,7 @@ func (c *config) readClouds(env cloud.Env) error {
 		}
 		c.credentials = credentials{authURL: cmp.Or(entry.authURL, c.authURL), trustID: c.trustID, trusteeID: c.trusteeID, trusteePassword: c.trusteePassword}
 	}
-	from := entry.fields()
-	for i, field := range c.fields() {
-		*field = cmp.Or(*field, *from[i])
-	}
+	c.fillFrom(&entry.access)
 	return nil
 }
 
@@ -103,10 +98,7 @@ func mergeEntries(env cloud.Env, clouds setting.Entry, name string) (*cloudEntry
 	}
 	profile := &cloudEntry{}
 	err = profile.read(env, public, entry.profile)
-	from := profile.fields()
-	for i, field := range entry.fields() {
-		*field = cmp.Or(*field, *from[i])
-	}
+	entry.fillFrom(&profile.access)
 	return entry, err
 }
 
@@ -137,14 +129,10 @@ func searchPath(env cloud.Env, base string) []string {
 // empty if none does.
 func readEntries(env cloud.Env, paths []string, key string) (setting.Entry, error) {
 	for _, path := range paths {
-		data, err := env.ReadFile(path)
+		file, err := readText(env, path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		if err != nil {
-			return setting.Entry{}, err
-		}
-		file, err := setting.Decode(path, strings.NewReader(string(data)), setting.MaxFileSize)
 		if err != nil {
 			return setting.Entry{}, err
 		}

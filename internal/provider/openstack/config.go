@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -88,6 +89,14 @@ func retriesOr(unset int) setting.Parser[int] {
 func text(target *string) setting.Value { return setting.Into(target, setting.Trimmed) }
 func flag(target *bool) setting.Value   { return setting.Into(target, setting.Bool) }
 func uuid(target *string) setting.Value { return setting.Into(target, identifier) }
+
+func readText(env cloud.Env, path string) (setting.File, error) {
+	data, err := env.ReadFile(path)
+	if err != nil {
+		return setting.File{}, err
+	}
+	return setting.Decode(path, bytes.NewReader(data), setting.MaxFileSize)
+}
 
 func readConfig(env cloud.Env) (*config, error) {
 	if env.Config.Name == "" {

@@ -57,7 +57,7 @@ func (p *planner) explain() cloud.Tree {
 		add(cloud.Tree{Label: "shared with " + other})
 	}
 	for _, g := range p.groups {
-		add(cloud.Tree{Label: "security group " + g.Name, Children: slice.Map(absentFrom(nil, g.Rules), func(r rule) cloud.Tree { return cloud.Tree{Label: r.String()} })})
+		add(cloud.Tree{Label: "security group " + g.Name, Children: slice.Map(sortedRules(g.Rules), func(r rule) cloud.Tree { return cloud.Tree{Label: r.String()} })})
 	}
 	ours := h.listenersOf(p.identity)
 	for _, l := range ours {
@@ -90,7 +90,7 @@ func (p *planner) explainListener(l listener) cloud.Tree {
 	for _, node := range p.backends.Nodes {
 		nodes[p.backendAddress(node)] = node.Name
 	}
-	for _, m := range missingFrom(nil, h.members[its.ID]) {
+	for _, m := range sortedMembers(h.members[its.ID]) {
 		leaf := m.branch("member %s", m)
 		leaf.Node, present[m.Address] = nodes[m.Address], true
 		branch.Children = append(branch.Children, leaf)

@@ -114,7 +114,7 @@ func (s search) exceptOriginals(ctx context.Context, candidates []*balancer) (ke
 // copiedFrom reports whether lb serves a namesake elsewhere. A copy may have the
 // original's annotations and finalizer, but never its status or its age.
 func (s search) copiedFrom(ctx context.Context, lb *balancer) (bool, error) {
-	served := len(s.Service.Status.LoadBalancer.Ingress) > 0 || s.Notes.Has(noteBalancer+lb.ID) || slices.Contains(lb.Tags, s.mark)
+	served := len(s.Service.Status.LoadBalancer.Ingress) > 0 || s.Notes.Has(noteBalancer+lb.ID) || s.hasMark(lb.Tags)
 	switch {
 	case served || !s.owns(lb) && !s.tagged(lb, lb.Tags):
 		return false, nil
@@ -138,11 +138,11 @@ func (s search) youngerThan(e entity) bool {
 // byName returns those that are provably the Service's, oldest first. Names are
 // not unique, least of all where clusters share the default one.
 func (s search) byName(ctx context.Context, pinned bool) ([]*balancer, error) {
-	named, err := s.called(ctx, s.name())
+	named, err := s.listNamed(ctx, s.name())
 	if err != nil {
 		return nil, err
 	}
-	marked := slice.Filter(named, func(lb *balancer) bool { return slices.Contains(lb.Tags, s.mark) })
+	marked := slice.Filter(named, func(lb *balancer) bool { return s.hasMark(lb.Tags) })
 	inherited := !s.New && !s.Notes.Has(noteFresh)
 	if len(marked) > 0 || pinned || s.taggable && !inherited {
 		return marked, nil
@@ -158,12 +158,12 @@ func (s search) byName(ctx context.Context, pinned bool) ([]*balancer, error) {
 		return nil, fault.Invalidf("several load balancers are named %s (%s); put the ID of this Service's in the annotation %s",
 			s.name(), plan.List(slice.Map(unmarked, func(lb *balancer) string { return lb.ID })), idAnnotation)
 	case len(unmarked) == 0 && inherited:
-		return s.called(ctx, s.legacyName)
+		return s.listNamed(ctx, s.legacyName)
 	}
 	return unmarked, nil
 }
 
-func (s search) called(ctx context.Context, name string) ([]*balancer, error) {
+func (s search) listNamed(ctx context.Context, name string) ([]*balancer, error) {
 	all, err := s.balancers().list(ctx, s.inProject("name", name))
 	var live []*balancer
 	for i, lb := range all {

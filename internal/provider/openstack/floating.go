@@ -48,8 +48,8 @@ func (c *client) listFloating(ctx context.Context, key, value string) ([]floatin
 	return found, err
 }
 
-// frontFloating returns the attached one to publish.
-func (p *planner) frontFloating() floatingIP {
+// floatingToPublish returns the attached one to publish.
+func (p *planner) floatingToPublish() floatingIP {
 	attached, wanted := p.current.floating, cmp.Or(p.address, published(p.svc))
 	return *cmp.Or(slice.Find(attached, func(f floatingIP) bool { return f.Address == wanted }), &attached[0])
 }
@@ -64,7 +64,7 @@ func (p *planner) vetFloating() error {
 	case p.requested == nil && p.newNetwork == "":
 		return fault.Invalidf("spec.loadBalancerIP: the project has no floating IP %s, and there is no external network", p.address)
 	case len(h.floating) > 0 && !p.req.AllowReplace:
-		return cloud.NeedsReplacement("at "+p.frontFloating().Address.String(), "one at "+p.address.String())
+		return cloud.NeedsReplacement("at "+p.floatingToPublish().Address.String(), "one at "+p.address.String())
 	}
 	return nil
 }
@@ -76,7 +76,7 @@ func (p *planner) ensureFloating() error {
 	}
 	switch {
 	case p.satisfiedBy(h.floating):
-		p.remark(p.frontFloating())
+		p.recordKeeping(p.floatingToPublish())
 	case p.requested != nil:
 		p.withdrawFloating("spec.loadBalancerIP asks for another")
 		p.attachFloating(*p.requested, "spec.loadBalancerIP asks for it")
@@ -123,16 +123,16 @@ func (p *planner) attachFloating(f floatingIP, reason string) {
 	}).Set("leads to", "", lb.String())
 }
 
-// remark records keep-floatingip in the cloud, so that it holds when the Service is gone.
-func (p *planner) remark(f floatingIP) {
+// recordKeeping records keep-floatingip in the cloud, so that it holds when the Service is gone.
+func (p *planner) recordKeeping(f floatingIP) {
 	if _, key, mark := f.madeFor(); key == p.key && (mark == p.mark || mark == keptMark) {
 		p.describeFloating(f, p.keepFloating)
 	}
 }
 
-// bequeath records keep-floatingip on an address that upstream made, as the
+// keepPastGuests records keep-floatingip on an address that upstream made, as the
 // guest that leaves last would otherwise delete it.
-func (p *planner) bequeath(attached []floatingIP) {
+func (p *planner) keepPastGuests(attached []floatingIP) {
 	for _, f := range attached {
 		if _, key, mark := f.madeFor(); key == p.key && mark == "" && !p.disposable(f, nil) {
 			p.describeFloating(f, true)

@@ -96,7 +96,7 @@ func (h *holding) listenersOf(id identity) []listener {
 // poolsOf returns those that only the Service's listeners use, or that they left behind.
 func (h *holding) poolsOf(id identity) []pool {
 	return slice.Filter(h.pools, func(p pool) bool {
-		users := h.usersOf(p.ID)
+		users := h.listenersUsing(p.ID)
 		if len(users) == 0 {
 			return id.ownsLoosePool(h.balancer, p)
 		}
@@ -104,6 +104,6 @@ func (h *holding) poolsOf(id identity) []pool {
 	})
 }
 
-func (h *holding) usersOf(poolID string) []listener {
+func (h *holding) listenersUsing(poolID string) []listener {
 	return slice.Filter(h.listeners, func(l listener) bool { return l.PoolID == poolID })
 }

@@ -52,7 +52,7 @@ func (l listener) serves(port v1.ServicePort) bool {
 // cluster's name is left as it is, since the balancer's owner is about to mark that.
 func (p *planner) marksPart(part entity) bool {
 	lb := p.current.balancer
-	return p.madeByHand(lb) || !p.owns(lb) && !slices.Contains(lb.Tags, p.mark) && (part.ID == "" || p.namedElsewhere(lb))
+	return p.madeByHand(lb) || !p.owns(lb) && !p.hasMark(lb.Tags) && (part.ID == "" || p.namedElsewhere(lb))
 }
 
 // partTags are those that a listener or pool should have.
@@ -66,7 +66,7 @@ func (p *planner) partTags(part entity) []string {
 // wantedListener keeps the tags and headers of seen that are not ours.
 func (p *planner) wantedListener(port v1.ServicePort, seen listener) listener {
 	l := listener{entity: entity{Tags: p.partTags(seen.entity)}, ConnectionLimit: &p.connectionLimit}
-	if p.listenersFilter() {
+	if p.listenersLimitSources() {
 		l.Ranges = p.ranges
 	}
 	if p.supports(minorTimeouts) {
@@ -94,7 +94,7 @@ func (p *planner) pruneListeners() {
 	h := p.current
 	for _, l := range h.listenersOf(p.identity) {
 		if port := slice.Find(p.svc.Spec.Ports, l.serves); port == nil {
-			pools := slice.Filter(h.poolsOf(p.identity), func(its pool) bool { return its.ID == l.PoolID && len(h.usersOf(its.ID)) == 1 })
+			pools := slice.Filter(h.poolsOf(p.identity), func(its pool) bool { return its.ID == l.PoolID && len(h.listenersUsing(its.ID)) == 1 })
 			p.deleteParts(h, []listener{l}, pools, "the Service no longer has that port")
 		} else if p.usable(l, *port) {
 			p.tuneListener(l, p.wantedListener(*port, l))
@@ -132,12 +132,12 @@ func (p *planner) ensureListeners() {
 	h := p.current
 	// Those of dropped ports have gone with their listeners.
 	spare := slice.Filter(h.poolsOf(p.identity), func(its pool) bool {
-		users := h.usersOf(its.ID)
+		users := h.listenersUsing(its.ID)
 		return len(users) != 1 || slices.ContainsFunc(p.svc.Spec.Ports, users[0].serves)
 	})
 	// A replacement that has failed too goes first, or each try would leave one more.
 	spare = slices.DeleteFunc(spare, func(its pool) bool {
-		useless := its.failed() && len(h.usersOf(its.ID)) == 0
+		useless := its.failed() && len(h.listenersUsing(its.ID)) == 0
 		if useless {
 			p.deletePool(h, its, "it is in ERROR")
 		}
@@ -163,7 +163,7 @@ func (p *planner) ensureListeners() {
 // replaceListener must delete old first, if there is one, as both need the port.
 func (p *planner) replaceListener(old listener, index int, port v1.ServicePort, poolID string) *plan.Ref {
 	lb, l := p.current.balancer, p.wantedListener(port, listener{})
-	l.Name, l.Port, l.PoolID = p.childName("listener", index), port.Port, poolID
+	l.Name, l.Port, l.PoolID = p.partName("listener", index), port.Port, poolID
 	l.Protocol, _ = p.protocols(port)
 	if old.ID != "" {
 		reason := "its protocol cannot be changed to " + l.Protocol

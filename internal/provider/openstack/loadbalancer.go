@@ -90,8 +90,8 @@ func (p *planner) newBalancer() (balancer, error) {
 	return lb, nil
 }
 
-// noticeFixed speaks of what is asked for but can be set only at creation.
-func (p *planner) noticeFixed() {
+// noticeCreationOnly speaks of what is asked for but can be set only at creation.
+func (p *planner) noticeCreationOnly() {
 	lb := p.current
 	if !p.owns(lb.balancer) {
 		return

@@ -90,6 +90,14 @@ func (a *access) fields() []*string {
 	return all
 }
 
+// fillFrom takes from other what is empty here.
+func (a *access) fillFrom(other *access) {
+	from := other.fields()
+	for i, field := range a.fields() {
+		*field = cmp.Or(*field, *from[i])
+	}
+}
+
 func (c *credentials) hasSecret() bool {
 	return cmp.Or(c.password, c.token, c.credentialSecret, c.trusteePassword) != ""
 }
@@ -160,11 +168,7 @@ func (c *config) tlsConfig(env cloud.Env) (*tls.Config, error) {
 		if path == "" {
 			continue
 		}
-		data, err := env.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		file, err := setting.Decode(path, strings.NewReader(string(data)), setting.MaxFileSize)
+		file, err := readText(env, path)
 		if err != nil {
 			return nil, err
 		}

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/hawser/hawser/internal/plan"
-	"github.com/hawser/hawser/internal/slice"
 )
 
 type member struct {
@@ -85,15 +84,8 @@ func (p *planner) wantedMembers(seen []member, like member) []member {
 	return wanted
 }
 
-// missingFrom returns the members of from that others lacks.
-func missingFrom(others, from []member) []member {
-	present := map[string]bool{}
-	for _, m := range others {
-		present[m.String()] = true
-	}
-	missing := slice.Filter(from, func(m member) bool { return !present[m.String()] })
-	slices.SortFunc(missing, func(a, b member) int { return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.Port, b.Port)) })
-	return missing
+func sortedMembers(members []member) []member {
+	return slices.SortedFunc(slices.Values(members), func(a, b member) int { return a.endpoint().Compare(b.endpoint()) })
 }
 
 // ensureMembers costs one write for the pool, however many Nodes have changed.
@@ -105,7 +97,7 @@ func (p *planner) ensureMembers(ref *plan.Ref, like member) {
 		}
 	}
 	wanted := p.wantedMembers(seen, like)
-	added, removed := missingFrom(seen, wanted), missingFrom(wanted, seen)
+	added, removed := sortedMembers(without(wanted, seen)), sortedMembers(without(seen, wanted))
 	if p.config.serial {
 		p.changeSerially(ref, added, removed)
 		return

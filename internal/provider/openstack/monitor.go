@@ -77,7 +77,7 @@ func (p *planner) ensureMonitor(ref *plan.Ref, index int, seen, wanted monitor) 
 			return update(ctx, c.monitors(), seen.ID, 0, wanted.timing)
 		})
 	} else if wanted.Type != "" {
-		wanted.Name = p.childName("monitor", index)
+		wanted.Name = p.partName("monitor", index)
 		p.steps.Create(resource, "the Service asks for one", inTurn(lb, func(ctx context.Context, c *client) error {
 			wanted.PoolID = ref.ID
 			_, err := c.monitors().create(ctx, wanted)

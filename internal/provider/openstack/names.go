@@ -34,14 +34,18 @@ type identity struct {
 	key, uid, legacyName string
 }
 
-func cut(name string) string { return strings.ToValidUTF8(name[:min(len(name), longestName)], "") }
+func cut(name string) string { return cutTo(name, longestName) }
+
+func cutTo(text string, length int) string {
+	return strings.ToValidUTF8(text[:min(len(text), length)], "")
+}
 
 // name is that of the Service's balancer, and its tag on any that it uses.
 func (id identity) name() string { return cut(namePrefix + id.cluster + id.suffix()) }
 
 func (id identity) suffix() string { return "_" + strings.Replace(id.key, "/", "_", 1) }
 
-func (id identity) childName(kind string, index int) string {
+func (id identity) partName(kind string, index int) string {
 	return cut(fmt.Sprintf("%s_%d_%s", kind, index, id.name()))
 }
 
@@ -69,7 +73,7 @@ func (id identity) floatingDescription(keep bool) string {
 // withMark puts a mark in a description, because Neutron takes no tags in a create.
 func withMark(description, mark string) string {
 	mark = " (" + mark + ")"
-	return strings.ToValidUTF8(description[:min(len(description), longestName-len(mark))], "") + mark
+	return cutTo(description, longestName-len(mark)) + mark
 }
 
 var (

@@ -1,7 +1,5 @@
 package openstack
 
-import ()
-
 const (
 	statusActive   = "ACTIVE"
 	statusError    = "ERROR"
@@ -49,4 +47,4 @@ func (p *planner) ovn() bool { return p.providerName() == providerOVN }
 // supports reports whether the balancer has a feature that OVN lacks altogether.
 func (p *planner) supports(minor int) bool { return !p.ovn() && p.minor >= minor }
 
-func (p *planner) listenersFilter() bool { return p.supports(minorAllowedCIDRs) }
+func (p *planner) listenersLimitSources() bool { return p.supports(minorAllowedCIDRs) }

@@ -76,8 +76,8 @@ func (s *survey) judge(mark, cluster string) (doubt string, ours bool) {
 	return onlyNamed, mark == "" && cluster == s.id.cluster
 }
 
-// usersOf returns the Services that a balancer's name and tags speak of.
-func usersOf(lb *balancer) []string {
+// servicesOn returns the Services that a balancer's name and tags speak of.
+func servicesOn(lb *balancer) []string {
 	keys := slice.Map(slice.Filter(append([]string{lb.Name}, lb.Tags...), isServiceTag), func(name string) string {
 		if _, key := parseName(name); key != "" && len(name) < longestName {
 			return key
@@ -97,8 +97,8 @@ func (s *survey) addFloatingIPs(ctx context.Context, all []balancer) error {
 		}
 		o := cloud.Owned{Resource: f.String(), Owners: []string{key}, Doubt: doubt}
 		lb := slice.Find(all, func(lb balancer) bool { return f.PortID != "" && lb.PortID == f.PortID })
-		if lb != nil && slices.Contains(lb.Tags, s.id.mark) {
-			o.Owners = sorted(append(usersOf(lb), key))
+		if lb != nil && s.id.hasMark(lb.Tags) {
+			o.Owners = sorted(append(servicesOn(lb), key))
 		} else if f.PortID != "" && doubt == "" {
 			o.Doubt = "somebody has attached it to port " + f.PortID
 		}
@@ -110,7 +110,7 @@ func (s *survey) addFloatingIPs(ctx context.Context, all []balancer) error {
 // addBalancer lists each Service's share, where there are several, before the whole.
 func (s *survey) addBalancer(ctx context.Context, lb *balancer) error {
 	cluster, founder := parseName(lb.Name)
-	marked, users := slices.Contains(lb.Tags, s.id.mark), usersOf(lb)
+	marked, users := s.id.hasMark(lb.Tags), servicesOn(lb)
 	if len(users) == 0 && !marked {
 		return nil
 	}
@@ -148,7 +148,7 @@ func (s *survey) addShares(h *holding, tags []string, marked bool) {
 		_, id.key = parseName(tag)
 		o := cloud.Owned{Resource: "listeners of " + id.key + " on " + h.String(), Owners: []string{id.key}}
 		tagged := slice.Filter(h.listeners, func(l listener) bool { return id.tagged(h.balancer, l.Tags) })
-		if !marked && (len(tagged) == 0 || slices.ContainsFunc(tagged, func(l listener) bool { return !slices.Contains(l.Tags, id.mark) })) {
+		if !marked && (len(tagged) == 0 || slices.ContainsFunc(tagged, func(l listener) bool { return !id.hasMark(l.Tags) })) {
 			if !id.namedElsewhere(h.balancer) && (id.foreign(h.balancer) || isServiceTag(h.Name)) {
 				continue // It goes with the balancer, which is in doubt or another cluster's.
 			}

@@ -7,9 +7,11 @@ import (
 	"github.com/hawser/hawser/internal/slice"
 )
 
+func (id identity) hasMark(tags []string) bool { return slices.Contains(tags, id.mark) }
+
 // foreignMark returns another cluster's mark among tags, or "".
 func (id identity) foreignMark(tags []string) string {
-	if found := slice.Find(tags, func(tag string) bool { return strings.HasPrefix(tag, markPrefix) }); found != nil && !slices.Contains(tags, id.mark) {
+	if found := slice.Find(tags, func(tag string) bool { return strings.HasPrefix(tag, markPrefix) }); found != nil && !id.hasMark(tags) {
 		return *found
 	}
 	return ""
@@ -50,7 +52,7 @@ func (id identity) sharers(lb *balancer) []string {
 // mayOwnPart reports whether a listener or pool with these tags can be this
 // cluster's. On a namesake cluster's balancer only the mark shows that.
 func (id identity) mayOwnPart(lb *balancer, tags []string) bool {
-	return slices.Contains(tags, id.mark) || id.foreignMark(tags) == "" && (!id.foreign(lb) || id.namedElsewhere(lb))
+	return id.hasMark(tags) || id.foreignMark(tags) == "" && (!id.foreign(lb) || id.namedElsewhere(lb))
 }
 
 // ownsListener goes by upstream's rule. Upstream writes "" for an empty list of tags.

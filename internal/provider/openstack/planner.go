@@ -53,7 +53,7 @@ func (p *planner) ensure() error {
 	}
 	address := p.current.Address
 	if len(p.current.floating) > 0 {
-		address = p.frontFloating().Address
+		address = p.floatingToPublish().Address
 	}
 	if address.IsValid() {
 		p.result = p.outcome(p.current.ID, address)
@@ -80,7 +80,7 @@ func (p *planner) vet() error {
 	if p.ovn() && (p.certificate != "" || p.forwardedFor || p.proxy != "") {
 		return fault.Invalidf("the OVN provider balances only plain TCP, UDP and SCTP; remove the TLS certificate, proxy-protocol and x-forwarded-for (OVN keeps clients' addresses anyway)")
 	}
-	if p.restricted() && !p.listenersFilter() && (!p.ovn() || !p.config.manageGroups) {
+	if p.restricted() && !p.listenersLimitSources() && (!p.ovn() || !p.config.manageGroups) {
 		why := "this Octavia is older than API version 2.12"
 		if p.ovn() {
 			why = "the OVN provider needs manage-security-groups = true for that"
@@ -99,7 +99,7 @@ func (p *planner) vet() error {
 	if p.current == nil {
 		return nil
 	}
-	p.noticeFixed()
+	p.noticeCreationOnly()
 	return cmp.Or(p.vetSharing(), p.vetRelapses())
 }
 

@@ -42,7 +42,7 @@ func (p *planner) choosePool(ours []pool, l listener, index int, port v1.Service
 	return valueOf(cmp.Or(
 		slice.Find(fit, func(candidate pool) bool { return candidate.ID == l.PoolID }),
 		slice.Find(fit, func(candidate pool) bool {
-			return candidate.Name == p.childName("pool", index) && len(p.current.usersOf(candidate.ID)) == 0
+			return candidate.Name == p.partName("pool", index) && len(p.current.listenersUsing(candidate.ID)) == 0
 		}),
 	))
 }
@@ -87,7 +87,7 @@ func (p *planner) ensurePool(seen pool, index int, port v1.ServicePort, front *p
 	if seen.ID != "" {
 		p.tunePool(ref, seen, wanted)
 	} else {
-		wanted.Name = p.childName("pool", index)
+		wanted.Name = p.partName("pool", index)
 		_, wanted.Protocol = p.protocols(port)
 		if p.marksPart(seen.entity) {
 			wanted.Tags = p.partTags(seen.entity)

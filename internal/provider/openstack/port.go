@@ -80,10 +80,7 @@ func attachmentsOf(ports []port) attachments {
 // attachmentAt returns the zero value if no port of the Node has the address.
 func attachmentAt(node cloud.Backend, address netip.Addr) attachment {
 	all, _ := node.Instance.Native.(attachments)
-	if found := slice.Find(all, func(a attachment) bool { return a.Address == address }); found != nil {
-		return *found
-	}
-	return attachment{}
+	return valueOf(slice.Find(all, func(a attachment) bool { return a.Address == address }))
 }
 
 // portClaim is one Service's part in the project's ports, which all Services share.

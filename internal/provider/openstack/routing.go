@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/slice"
 )
 
@@ -117,7 +118,7 @@ func (seen *routing) editPairs(b *builder, routes []extraRoute, reason string, e
 }
 
 // change adds or removes routes, and leaves everybody else's.
-func (seen *routing) change(changed []extraRoute, add bool) func(context.Context, *client) error {
+func (seen *routing) change(changed []extraRoute, add bool) plan.Action[*client] {
 	type patch struct {
 		Routes []extraRoute `json:"routes"`
 	}

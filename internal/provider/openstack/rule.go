@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/hawser/hawser/internal/cloud"
-	"github.com/hawser/hawser/internal/slice"
 )
 
 type rule struct {
@@ -65,16 +64,13 @@ func (p *planner) wantedRules(groupID string) []rule {
 	return all
 }
 
-func absentFrom(others, rules []rule) []rule {
-	present := slice.Map(others, rule.String)
-	absent := slice.Filter(rules, func(r rule) bool { return !slices.Contains(present, r.String()) })
-	slices.SortStableFunc(absent, func(a, b rule) int { return strings.Compare(a.String(), b.String()) })
-	return absent
+func sortedRules(rules []rule) []rule {
+	return slices.SortedStableFunc(slices.Values(rules), func(a, b rule) int { return strings.Compare(a.String(), b.String()) })
 }
 
 func (p *planner) addRules() {
 	g := p.groups[0]
-	missing := absentFrom(g.Rules, p.wantedRules(g.ID))
+	missing := sortedRules(without(p.wantedRules(g.ID), g.Rules))
 	if len(missing) == 0 {
 		return
 	}
@@ -90,7 +86,7 @@ func (p *planner) addRules() {
 func (p *planner) deleteRules(retired bool) {
 	g := p.groups[0]
 	wanted := p.wantedRules(g.ID)
-	for _, r := range absentFrom(wanted, g.Rules) {
+	for _, r := range sortedRules(without(g.Rules, wanted)) {
 		oldPort := r.From != 0 && r.From == r.To && !slices.ContainsFunc(wanted, func(w rule) bool { return w.From == r.From })
 		if oldPort == retired {
 			p.steps.Delete("rule "+r.String(), "the Service does not ask for it", func(ctx context.Context, c *client) error { return c.rules().delete(ctx, r.ID) })

@@ -86,7 +86,7 @@ func (p *planner) leave(h *holding, reason string) error {
 		return nil
 	}
 	if p.owns(h.balancer) {
-		p.bequeath(h.floating)
+		p.keepPastGuests(h.floating)
 	}
 	if !p.dropShare(h, reason) || !h.failed() {
 		return nil
@@ -117,7 +117,7 @@ func (p *planner) lastOn(h *holding) bool {
 	if p.madeByHand(lb) || p.foreign(lb) {
 		return false
 	}
-	marked := slices.Contains(lb.Tags, p.mark)
+	marked := p.hasMark(lb.Tags)
 	lives := func(name string) bool {
 		cluster, key := parseName(name)
 		return cluster != p.cluster || slices.ContainsFunc(p.req.Others(), func(svc *v1.Service) bool { return cloud.Key(svc) == key })

@@ -40,7 +40,7 @@ func (c *client) observeFloating(ctx context.Context, req cloud.Request, s *spec
 			return err
 		}
 	}
-	seen.newNetwork, seen.newSubnets, err = c.chooseFloatingHome(ctx, s)
+	seen.newNetwork, seen.newSubnets, err = c.chooseFloatingNetwork(ctx, s)
 	return err
 }
 
@@ -68,8 +68,8 @@ func (c *client) readSpares(ctx context.Context, s *spec, seen *observation) err
 	return err
 }
 
-// chooseFloatingHome returns the network for a new floating IP, and the subnets to try.
-func (c *client) chooseFloatingHome(ctx context.Context, s *spec) (networkID string, subnetIDs []string, err error) {
+// chooseFloatingNetwork returns the network for a new floating IP, and the subnets to try.
+func (c *client) chooseFloatingNetwork(ctx context.Context, s *spec) (networkID string, subnetIDs []string, err error) {
 	if networkID = s.floatingNetwork; networkID == "" {
 		if networkID, err = c.externalNetwork(ctx); err != nil || networkID == "" {
 			return "", nil, err
