@@ -13,6 +13,9 @@ const (
 	// new Services and for the account's other users.
 	churnRest   = 3
 	longestRest = 30 * time.Second
+	// A joining Node is found and then labelled, and settle lets one wave carry
+	// both. It grows with the cluster, since each look is a walk over all Nodes.
+	settle, settleEach = 100 * time.Millisecond, 100 * time.Microsecond
 )
 
 // wave is one waking of every Service, to follow the Nodes.
@@ -35,13 +38,13 @@ func (c *balancer) nodeChanged() {
 
 // followNodes starts a wave once a burst of Node changes allows.
 func (c *balancer) followNodes(ctx context.Context, _ string) error {
-	changedAt := c.nodesChangedAt.Swap(nil)
-	if changedAt == nil || len(c.keys()) == 0 {
-		return nil // A new Service takes the roster for itself.
+	if err := work.Sleep(ctx, max(settle, time.Duration(len(c.roster.Load().Nodes))*settleEach)); err != nil {
+		return err
 	}
-	if current := c.takeRoster(); current == c.wave.Load().roster {
-		// Changes that do not matter come in floods too, and each look is a walk over all Nodes.
-		return work.Sleep(ctx, time.Duration(len(current.Nodes))*100*time.Microsecond)
+	changedAt := c.nodesChangedAt.Swap(nil)
+	// With no Service there is no need to look: the first takes the roster for itself.
+	if changedAt == nil || len(c.keys()) == 0 || c.takeRoster() == c.wave.Load().roster {
+		return nil
 	}
 	if err := c.damper.Wait(ctx); err != nil {
 		return err
