@@ -89,25 +89,6 @@ type Loan struct {
 	Clients cloudprovider.ControllerClientBuilder
 }
 
-// Severity grades a Finding.
-type Severity string
-
-// The severities.
-const (
-	OK      Severity = "ok"
-	Warning Severity = "warning"
-	Failure Severity = "failure"
-)
-
-// Finding is one line of a checkup.
-type Finding struct {
-	Severity Severity `json:"severity"`
-	// Subject is what was checked, such as "subnets".
-	Subject string `json:"subject"`
-	Message string `json:"message"`
-	Cure    string `json:"cure,omitempty"`
-}
-
 // ManagedCluster is a cluster that the cloud's own Kubernetes service runs.
 type ManagedCluster struct {
 	Name     string `json:"name"`

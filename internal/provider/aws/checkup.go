@@ -23,71 +23,52 @@ const (
 
 var balancerQuota = map[kind]int{classic: 20, network: 50}
 
-// doctor looks, with reads only, for what would stop the controller or a rollback.
-type doctor struct {
+// examination is one run of the checkup.
+type examination struct {
+	cloud.Report
 	client    *client
+	cluster   *cluster
 	instances *instances
 	balancers *balancers
 }
 
-// examination is one run of the doctor.
-type examination struct {
-	*doctor
-	cluster  *cluster
-	findings []cloud.Finding
-}
-
-func (d *doctor) checkup(ctx context.Context, services []*v1.Service) []cloud.Finding {
-	e := &examination{doctor: d, cluster: d.client.cluster}
+func checkup(ctx context.Context, machines *instances, lbs *balancers, services []*v1.Service) []cloud.Finding {
+	e := &examination{client: lbs.client, cluster: lbs.client.cluster, instances: machines, balancers: lbs}
+	e.DeniedCure = "check the credentials, and attach the policy in deploy/aws/policy.json"
 	e.nodes(ctx)
 	e.subnets(ctx)
 	e.routeTables(ctx)
 	e.loadBalancers(ctx)
 	e.rollback(services)
-	return e.findings
+	return e.Findings
 }
 
-func (e *examination) report(severity cloud.Severity, subject, message, cure string) {
-	e.findings = append(e.findings, cloud.Finding{Severity: severity, Subject: subject, Message: message, Cure: cure})
-}
-
-// failed reports an error, if there is one.
-func (e *examination) failed(subject string, err error) bool {
-	if fault.Is(err, fault.Denied) {
-		e.report(cloud.Failure, "permissions", err.Error(), "check the credentials, and attach the policy in deploy/aws/policy.json")
-	} else if err != nil {
-		e.report(cloud.Failure, subject, err.Error(), "")
-	}
-	return err != nil
-}
-
-// quota warns from four fifths of the way up.
 func (e *examination) quota(what string, used, quota int, cure string) {
-	if used*5 >= quota*4 {
-		e.report(cloud.Warning, "quotas", fmt.Sprintf("%s: %d, and the default quota is %d", what, used, quota), cure)
+	if cloud.NearLimit(used, quota) {
+		e.Warn("quotas", fmt.Sprintf("%s: %d, and the default quota is %d", what, used, quota), cure)
 	}
 }
 
 func (e *examination) nodes(ctx context.Context) {
 	tag := clusterTagPrefix + e.cluster.id
 	found, err := e.instances.List(ctx)
-	if e.failed("cluster tag", err) {
+	if e.Failed("cluster tag", err) {
 		return
 	}
 	found = where(found, func(instance *cloud.Instance) bool { return instance.State != cloud.Terminated })
 	if len(found) == 0 {
-		e.report(cloud.Failure, "cluster tag", fmt.Sprintf("no instance in %s has the tag %s", e.cluster.config.region, tag), "tag the Nodes' instances, or correct Region and KubernetesClusterID")
+		e.Fail("cluster tag", fmt.Sprintf("no instance in %s has the tag %s", e.cluster.config.region, tag), "tag the Nodes' instances, or correct Region and KubernetesClusterID")
 		return
 	}
-	e.report(cloud.OK, "cluster tag", fmt.Sprintf("%d instances in %s have the tag %s", len(found), e.cluster.config.region, tag), "")
+	e.Pass("cluster tag", fmt.Sprintf("%d instances in %s have the tag %s", len(found), e.cluster.config.region, tag))
 
 	all, err := e.balancers.groups.Get(ctx, 0)
-	if e.failed("security groups", err) || e.cluster.config.leaveNodeGroups {
+	if e.Failed("security groups", err) || e.cluster.config.leaveNodeGroups {
 		return
 	}
 	ids, unclear := all.nodeGroupsOf(mapped(found, func(i *cloud.Instance) cloud.Backend { return cloud.Backend{Name: i.ID, Instance: i} }), e.cluster)
 	if len(unclear) > 0 {
-		e.report(cloud.Warning, "security groups", unclearGroups(unclear, e.cluster), "tag one group of each instance")
+		e.Warn("security groups", unclearGroups(unclear, e.cluster), "tag one group of each instance")
 	}
 	for _, id := range ids {
 		e.quota("inbound rules of "+id, len(orZero(all[id]).rules), rulesQuota, "raise the quota, or set NLBSecurityGroupMode = Managed, which needs one rule for each new load balancer")
@@ -96,14 +77,14 @@ func (e *examination) nodes(ctx context.Context) {
 
 func (e *examination) subnets(ctx context.Context) {
 	all, err := e.balancers.subnets.Get(ctx, 0)
-	if e.failed("subnets", err) {
+	if e.Failed("subnets", err) {
 		return
 	}
 	for _, internal := range []bool{false, true} {
 		if chosen, err := all.discover(internal, e.cluster); err != nil {
-			e.report(cloud.Warning, "subnets", fmt.Sprintf("%s load balancers have nowhere to go", exposure(internal)), err.Error())
+			e.Warn("subnets", fmt.Sprintf("%s load balancers have nowhere to go", exposure(internal)), err.Error())
 		} else {
-			e.report(cloud.OK, "subnets", fmt.Sprintf("%s load balancers go in %s", exposure(internal), plan.List(chosen.ids())), "")
+			e.Pass("subnets", fmt.Sprintf("%s load balancers go in %s", exposure(internal), plan.List(chosen.ids())))
 		}
 	}
 }
@@ -111,25 +92,25 @@ func (e *examination) subnets(ctx context.Context) {
 func (e *examination) routeTables(ctx context.Context) {
 	tables, err := e.client.podRouteTables(ctx)
 	if fault.Is(err, fault.Invalid) {
-		e.report(cloud.Warning, "routes", "pod routes have no table", err.Error())
+		e.Warn("routes", "pod routes have no table", err.Error())
 		return
 	}
-	if e.failed("routes", err) {
+	if e.Failed("routes", err) {
 		return
 	}
 	ids := mapped(tables, func(t ec2types.RouteTable) string { return sdk.ToString(t.RouteTableId) })
-	e.report(cloud.OK, "routes", "pod routes go in "+plan.List(ids), "")
+	e.Pass("routes", "pod routes go in "+plan.List(ids))
 	for i, table := range tables {
 		e.quota("routes in "+ids[i], len(table.Routes), routesQuota, "raise the quota, or use a network plugin that needs no routes")
 	}
 	if len(tables) > 1 {
-		e.report(cloud.Warning, "rollback", "upstream syncs no routes while several tables have the cluster's tag", "before rolling back, set RouteTableID")
+		e.Warn("rollback", "upstream syncs no routes while several tables have the cluster's tag", "before rolling back, set RouteTableID")
 	}
 }
 
 func (e *examination) loadBalancers(ctx context.Context) {
 	ours, counts, err := e.client.readBalancers(ctx)
-	if e.failed("load balancers", err) {
+	if e.Failed("load balancers", err) {
 		return
 	}
 	for _, k := range []kind{classic, network} {
@@ -137,9 +118,9 @@ func (e *examination) loadBalancers(ctx context.Context) {
 	}
 	err = holdings{balancers: ours[:min(len(ours), 1)]}.readTags(ctx, e.client)
 	if fault.Is(err, fault.Denied) {
-		e.report(cloud.Warning, "permissions", "tags changed by hand are not repaired, and gc can prove no load balancer an orphan: "+err.Error(), "attach the policy in deploy/aws/policy.json")
-	} else if !e.failed("load balancers", fault.Ignore(err, fault.Gone)) {
-		e.report(cloud.OK, "permissions", "load balancers can be read; writes cannot be checked without making them", "")
+		e.Warn("permissions", "tags changed by hand are not repaired, and gc can prove no load balancer an orphan: "+err.Error(), "attach the policy in deploy/aws/policy.json")
+	} else if !e.Failed("load balancers", fault.Ignore(err, fault.Gone)) {
+		e.Pass("permissions", "load balancers can be read; writes cannot be checked without making them")
 	}
 }
 
@@ -160,7 +141,7 @@ func (e *examination) rollback(services []*v1.Service) {
 			{problem{managed && s.restricted(), "upstream would add rules for each source range to the Nodes' security groups"}, "check that those have room; afterwards remove any rule there for " + s.groupName(network, e.cluster) + ", or upstream cannot delete that group"},
 		} {
 			if risk.when && serves(svc) {
-				e.report(cloud.Warning, "rollback", "Service "+s.service+": "+risk.message, "before rolling back, "+risk.cure)
+				e.Warn("rollback", "Service "+s.service+": "+risk.message, "before rolling back, "+risk.cure)
 			}
 		}
 	}

@@ -66,6 +66,8 @@ func open(ctx context.Context, env cloud.Env, tagging *taggingFlags) (*cloud.Clo
 		Tagger:    &tagger{client: c, flags: tagging},
 		Storage:   &ebs{client: c, instances: machines},
 		Lag:       visibilityLag,
-		Checkup:   (&doctor{client: c, instances: machines, balancers: lbs}).checkup,
+		Checkup: func(ctx context.Context, services []*v1.Service) []cloud.Finding {
+			return checkup(ctx, machines, lbs, services)
+		},
 	}, nil
 }

@@ -18,12 +18,14 @@ import (
 // rulesPerInterface is Azure's limit on a machine's load balancers together.
 const rulesPerInterface = 300
 
+const checkAccess = "check the credentials, the config's names and the identity's roles"
+
 // examination is one run of the checkup.
 type examination struct {
+	cloud.Report
 	*client
 	// balancers is nil if the config turns them off.
 	balancers *balancers
-	findings  []cloud.Finding
 	limits    map[string]usage
 }
 
@@ -43,41 +45,30 @@ func checkup(ctx context.Context, c *client, b *balancers, services []*v1.Servic
 	e.network(ctx)
 	e.loadBalancers(ctx)
 	e.rollback(services)
-	return e.findings
+	return e.Findings
 }
 
-func (e *examination) report(severity cloud.Severity, subject, message, cure string) {
-	e.findings = append(e.findings, cloud.Finding{Severity: severity, Subject: subject, Message: message, Cure: cure})
-}
-
-func (e *examination) failed(subject string, err error) bool {
-	if err != nil {
-		e.report(cloud.Failure, subject, err.Error(), "check the credentials, the config's names and the identity's roles")
-	}
-	return err != nil
-}
-
-// quota warns from four fifths of a limit, if that is known.
+// quota says nothing of a limit that is not known.
 func (e *examination) quota(what string, used, limit int, cure string) {
 	switch message := fmt.Sprintf("%d of %d %s", used, limit, what); {
 	case limit == 0:
-	case used*5 >= limit*4:
-		e.report(cloud.Warning, "quotas", message, cure)
+	case cloud.NearLimit(used, limit):
+		e.Warn("quotas", message, cure)
 	default:
-		e.report(cloud.OK, "quotas", message, "")
+		e.Pass("quotas", message)
 	}
 }
 
 func (e *examination) nodes(ctx context.Context) {
 	machines, err := instances{e.client}.List(ctx)
-	if e.failed("instances", err) {
+	if e.FailedWith("instances", err, checkAccess) {
 		return
 	}
 	if len(machines) == 0 {
-		e.report(cloud.Failure, "instances", fmt.Sprintf("resource group %s has no machine in %s", e.config.group, e.config.location), "check resourceGroup, location and vmType")
+		e.Fail("instances", fmt.Sprintf("resource group %s has no machine in %s", e.config.group, e.config.location), "check resourceGroup, location and vmType")
 		return
 	}
-	e.report(cloud.OK, "instances", fmt.Sprintf("%d machines in resource group %s", len(machines), e.config.group), "")
+	e.Pass("instances", fmt.Sprintf("%d machines in resource group %s", len(machines), e.config.group))
 	var closed []string
 	for _, m := range machines {
 		if !nativeOf(m).forwarding && len(m.Names) > 0 {
@@ -85,11 +76,11 @@ func (e *examination) nodes(ctx context.Context) {
 		}
 	}
 	if len(closed) > 0 && e.config.routeTable != "" {
-		e.report(cloud.Warning, "routes", "IP forwarding is off on "+plan.List(closed), "turn it on for each Node's interface, or routed pod traffic is dropped")
+		e.Warn("routes", "IP forwarding is off on "+plan.List(closed), "turn it on for each Node's interface, or routed pod traffic is dropped")
 	}
 	if len(slice.Filter(machines, func(m *cloud.Instance) bool { return !nativeOf(m).uniform })) > few {
 		if _, err := e.listStatuses(ctx); err != nil {
-			e.report(cloud.Warning, "permissions", "power states cost one read for each VM: "+err.Error(), "allow "+typeVM+"/read on the subscription")
+			e.Warn("permissions", "power states cost one read for each VM: "+err.Error(), "allow "+typeVM+"/read on the subscription")
 		}
 	}
 }
@@ -148,11 +139,11 @@ func (e *examination) permissions(ctx context.Context) {
 		})
 		switch {
 		case err != nil:
-			e.report(cloud.Warning, "permissions", "those on resource group "+group+" cannot be read: "+err.Error(), "check the identity's roles by hand")
+			e.Warn("permissions", "those on resource group "+group+" cannot be read: "+err.Error(), "check the identity's roles by hand")
 		case len(missing) > 0:
-			e.report(cloud.Warning, "permissions", "no role on resource group "+group+" allows "+strings.Join(missing, ", "), "assign one there, unless it is assigned on the resource itself")
+			e.Warn("permissions", "no role on resource group "+group+" allows "+strings.Join(missing, ", "), "assign one there, unless it is assigned on the resource itself")
 		default:
-			e.report(cloud.OK, "permissions", "the writes to resource group "+group+" are allowed", "")
+			e.Pass("permissions", "the writes to resource group "+group+" are allowed")
 		}
 	}
 }
@@ -160,7 +151,7 @@ func (e *examination) permissions(ctx context.Context) {
 func (e *examination) quotas(ctx context.Context) {
 	usages, err := list[usage](ctx, e.client, "/subscriptions/"+e.config.networkSubscription+"/providers/Microsoft.Network/locations/"+e.config.location+"/usages", nil)
 	if err != nil {
-		e.report(cloud.Warning, "quotas", "they cannot be read: "+err.Error(), "allow Microsoft.Network/locations/usages/read on the subscription")
+		e.Warn("quotas", "they cannot be read: "+err.Error(), "allow Microsoft.Network/locations/usages/read on the subscription")
 	}
 	for _, u := range usages {
 		e.limits[u.Name.Value] = u
@@ -172,47 +163,47 @@ func (e *examination) quotas(ctx context.Context) {
 func (e *examination) network(ctx context.Context) {
 	c := e.config
 	if c.routeTable != "" {
-		if table, err := get[routeTable](ctx, e.client, c.routeTableID(), nil); !e.failed("routes", err) && table != nil {
+		if table, err := get[routeTable](ctx, e.client, c.routeTableID(), nil); !e.FailedWith("routes", err, checkAccess) && table != nil {
 			e.quota("routes", len(table.Props.Routes), e.limits["RoutesPerRouteTable"].Limit, "use a network plugin that needs no routes")
 		}
 	}
 	if c.network == "" || c.subnet == "" {
-		e.report(cloud.Warning, "subnets", "vnetName or subnetName is not set", "set both for internal load balancers")
+		e.Warn("subnets", "vnetName or subnetName is not set", "set both for internal load balancers")
 		return
 	}
 	switch s, err := get[subnet](ctx, e.client, c.subnetID(c.subnet), nil); {
-	case e.failed("subnets", err):
+	case e.FailedWith("subnets", err, checkAccess):
 	case s == nil:
-		e.report(cloud.Failure, "subnets", "there is no subnet "+c.subnetID(c.subnet), "check vnetResourceGroup, vnetName and subnetName")
+		e.Fail("subnets", "there is no subnet "+c.subnetID(c.subnet), "check vnetResourceGroup, vnetName and subnetName")
 	case c.routeTable != "" && !s.Props.RouteTable.is(c.routeTableID()):
-		e.report(cloud.Warning, "routes", fmt.Sprintf("subnet %s does not use route table %s", c.subnet, c.routeTable), "associate them, or pod routes have no effect")
+		e.Warn("routes", fmt.Sprintf("subnet %s does not use route table %s", c.subnet, c.routeTable), "associate them, or pod routes have no effect")
 	default:
-		e.report(cloud.OK, "subnets", "subnet "+c.subnet+" exists", "")
+		e.Pass("subnets", "subnet "+c.subnet+" exists")
 	}
 }
 
 func (e *examination) loadBalancers(ctx context.Context) {
 	if e.balancers == nil {
-		e.report(cloud.Warning, "load balancers", e.config.unsupportedBalancers()+" is not supported, so Services are left untouched", "use Standard load balancers with pools of Nodes")
+		e.Warn("load balancers", e.config.unsupportedBalancers()+" is not supported, so Services are left untouched", "use Standard load balancers with pools of Nodes")
 		return
 	}
 	switch group, err := e.readSecurityGroup(ctx); {
-	case e.failed("security group", err):
+	case e.FailedWith("security group", err, checkAccess):
 	case group == nil:
-		e.report(cloud.Failure, "security group", fmt.Sprintf("resource group %s has no security group %q", e.config.securityGroupGroup, e.config.securityGroup), "create it, or correct securityGroupName")
+		e.Fail("security group", fmt.Sprintf("resource group %s has no security group %q", e.config.securityGroupGroup, e.config.securityGroup), "create it, or correct securityGroupName")
 	default:
 		e.quota("security rules", len(group.Props.Rules), e.limits["SecurityRulesPerNetworkSecurityGroup"].Limit, "give Services the same sources and ports, so that they share rules")
 	}
 	_, err := e.readZones(ctx)
-	e.failed("zones", err)
+	e.FailedWith("zones", err, checkAccess)
 	seen, err := e.balancers.fleet.Get(ctx, 0)
-	if e.failed("load balancers", err) {
+	if e.FailedWith("load balancers", err, checkAccess) {
 		return
 	}
 	rules := map[string]int{}
 	for _, lb := range slice.Filter(seen.balancers, func(lb balancer) bool { return containsFold(e.config.balancerNames(), lb.Name) }) {
 		if rules[baseName(lb.Name)] += len(lb.Props.Rules); skuOf(lb) != e.config.sku() {
-			e.report(cloud.Failure, "load balancers", "load balancer "+lb.Name+" is "+skuOf(lb).Name+", so its Services are refused", skuCure(skuOf(lb)))
+			e.Fail("load balancers", "load balancer "+lb.Name+" is "+skuOf(lb).Name+", so its Services are refused", skuCure(skuOf(lb)))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(rules)) {
@@ -224,10 +215,10 @@ func (e *examination) rollback(services []*v1.Service) {
 	for _, svc := range services {
 		s, _ := parseSpec(svc) // Its own sync reports that.
 		if len(s.ports) > len(svc.Spec.Ports) {
-			e.report(cloud.Warning, "rollback", "upstream would drop the second protocol of Service "+s.key, "list both protocols in spec.ports")
+			e.Warn("rollback", "upstream would drop the second protocol of Service "+s.key, "list both protocols in spec.ports")
 		}
 		if s.denies() && s.noFloat {
-			e.report(cloud.Warning, "rollback", "for Service "+s.key+", upstream would deny all other traffic to the Nodes", "turn floating IP on, or stop denying other sources")
+			e.Warn("rollback", "for Service "+s.key+", upstream would deny all other traffic to the Nodes", "turn floating IP on, or stop denying other sources")
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/hawser/hawser/internal/cloud"
-	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/slice"
 )
@@ -43,73 +42,60 @@ var (
 	projectList = listing[allowance]{command: "listProjects", key: "project", unowned: true}
 )
 
-// examination is one run of the doctor.
+// examination is one run of the checkup.
 type examination struct {
-	client   *client
-	findings []cloud.Finding
+	cloud.Report
+	client *client
 }
 
 func checkup(ctx context.Context, c *client, services []*v1.Service) []cloud.Finding {
 	e := &examination{client: c}
+	e.DeniedCure = "check the keys, and the role of their account"
 	server, err := c.version.Get(ctx, 0)
-	if e.failed("server", err) {
-		return e.findings
+	if e.Failed("server", err) {
+		return e.Findings
 	}
 	e.server(server)
 	networks := e.networks(ctx, services)
 	e.permissions(ctx, networks)
 	e.addresses(ctx)
 	e.rollback(services, networks)
-	return e.findings
-}
-
-func (e *examination) report(severity cloud.Severity, subject, cure, format string, args ...any) {
-	e.findings = append(e.findings, cloud.Finding{Severity: severity, Subject: subject, Message: fmt.Sprintf(format, args...), Cure: cure})
-}
-
-// failed reports an error, if there is one.
-func (e *examination) failed(subject string, err error) bool {
-	if fault.Is(err, fault.Denied) {
-		e.report(cloud.Failure, "permissions", "check the keys, and the role of their account", "%v", err)
-	} else if err != nil {
-		e.report(cloud.Failure, subject, "", "%v", err)
-	}
-	return err != nil
+	return e.Findings
 }
 
 func (e *examination) server(v version) {
-	e.report(cloud.OK, "server", "", "%s answers, and is treated as CloudStack %s", e.client.endpoint.Host, v)
+	e.Pass("server", fmt.Sprintf("%s answers, and is treated as CloudStack %s", e.client.endpoint.Host, v))
 	if e.client.skipVerify || e.client.endpoint.Scheme != "https" {
-		e.report(cloud.Warning, "server", "use https, without ssl-no-verify", "nothing proves that the replies come from the management server")
+		e.Warn("server", "nothing proves that the replies come from the management server", "use https, without ssl-no-verify")
 	}
 }
 
 // networks checks those that hold the Services' rules or, with no rule yet, the VMs.
 func (e *examination) networks(ctx context.Context, services []*v1.Service) []*network {
 	vms, err := vmList.read(ctx, e.client, params{"details": vmDetails})
-	if e.failed("instances", err) {
+	if e.Failed("instances", err) {
 		return nil
 	}
 	if len(vms) == 0 {
-		e.report(cloud.Failure, "instances", "if the cluster is in a project, set project-id", "these keys see no VM")
+		e.Fail("instances", "these keys see no VM", "if the cluster is in a project, set project-id")
 		return nil
 	}
-	e.report(cloud.OK, "instances", "", "VMs that these keys see: %d", len(vms))
+	e.Pass("instances", fmt.Sprintf("VMs that these keys see: %d", len(vms)))
 	rules, err := ruleList.read(ctx, e.client, nil)
-	if e.failed("networks", err) {
+	if e.Failed("networks", err) {
 		return nil
 	}
 	var networks []*network
 	for _, networkID := range likelyNetworks(vms, rules, services) {
 		n, err := e.client.network(ctx, networkID, 0)
-		if e.failed("networks", err) {
+		if e.Failed("networks", err) {
 			continue
 		}
 		networks = append(networks, n)
 		if err := n.checkBalances(); err != nil {
-			e.report(cloud.Warning, "networks", "", "%v", err)
+			e.Warn("networks", err.Error(), "")
 		} else {
-			e.report(cloud.OK, "networks", "", "network %s can have load balancers", n.Name)
+			e.Pass("networks", fmt.Sprintf("network %s can have load balancers", n.Name))
 		}
 	}
 	return networks
@@ -136,7 +122,7 @@ func likelyNetworks(vms []vm, rules []rule, services []*v1.Service) []id {
 func (e *examination) permissions(ctx context.Context, networks []*network) {
 	apis, err := apiList.read(ctx, e.client, nil)
 	if err != nil {
-		e.report(cloud.Warning, "permissions", "allow listApis", "the role's commands cannot be checked: %v", err)
+		e.Warn("permissions", "the role's commands cannot be checked: "+err.Error(), "allow listApis")
 		return
 	}
 	needed := neededCommands
@@ -150,16 +136,15 @@ func (e *examination) permissions(ctx context.Context, networks []*network) {
 		return strings.Join(slice.Filter(commands, func(name string) bool { return !slices.Contains(apis, api{name}) }), ", ")
 	}
 	if list := lacking(needed); list != "" {
-		e.report(cloud.Failure, "permissions", "allow them in the account's role", "the role lacks %s", list)
+		e.Fail("permissions", "the role lacks "+list, "allow them in the account's role")
 	} else {
-		e.report(cloud.OK, "permissions", "", "the role allows the %d commands that are needed", len(needed))
+		e.Pass("permissions", fmt.Sprintf("the role allows the %d commands that are needed", len(needed)))
 	}
 	if list := lacking(advisedCommands); list != "" {
-		e.report(cloud.Warning, "permissions", "allow them; docs/cloudstack.md says what is lost without each", "the role lacks %s", list)
+		e.Warn("permissions", "the role lacks "+list, "allow them; docs/cloudstack.md says what is lost without each")
 	}
 }
 
-// addresses warns from four fifths of the limit.
 func (e *examination) addresses(ctx context.Context) {
 	list, filter := accountList, params{}
 	if e.client.project != "" {
@@ -167,16 +152,17 @@ func (e *examination) addresses(ctx context.Context) {
 	}
 	owners, err := list.read(ctx, e.client, filter)
 	if err != nil {
-		e.report(cloud.Warning, "quotas", "", "the limit on public IPs cannot be checked: %v", err)
+		e.Warn("quotas", "the limit on public IPs cannot be checked: "+err.Error(), "")
 	}
 	if len(owners) != 1 {
 		return
 	}
-	severity, cure := cloud.OK, ""
-	if limit, err := strconv.Atoi(owners[0].Limit); err == nil && limit >= 0 && int(owners[0].Used)*5 >= limit*4 {
-		severity, cure = cloud.Warning, "each new Service needs one: have the limit raised, or release those that hawser gc lists"
+	message := fmt.Sprintf("public IPs: %d in use, and the limit is %s", owners[0].Used, owners[0].Limit)
+	if limit, err := strconv.Atoi(owners[0].Limit); err == nil && limit >= 0 && cloud.NearLimit(int(owners[0].Used), limit) {
+		e.Warn("quotas", message, "each new Service needs one: have the limit raised, or release those that hawser gc lists")
+	} else {
+		e.Pass("quotas", message)
 	}
-	e.report(severity, "quotas", cure, "public IPs: %d in use, and the limit is %s", owners[0].Used, owners[0].Limit)
 }
 
 // rollback names the Services whose source ranges upstream would stop enforcing.
@@ -190,9 +176,9 @@ func (e *examination) rollback(services []*v1.Service, networks []*network) {
 		}
 	}
 	if len(exposed) == 0 {
-		e.report(cloud.OK, "rollback", "", "CloudStack's own controller would enforce the same source ranges")
+		e.Pass("rollback", "CloudStack's own controller would enforce the same source ranges")
 		return
 	}
-	e.report(cloud.Warning, "rollback", "first repeat their source ranges in the annotation "+annotationPrefix+sourceCIDRs,
-		"CloudStack's own controller would open these Services to sources outside their ranges: %s", plan.List(exposed))
+	e.Warn("rollback", "CloudStack's own controller would open these Services to sources outside their ranges: "+plan.List(exposed),
+		"first repeat their source ranges in the annotation "+annotationPrefix+sourceCIDRs)
 }

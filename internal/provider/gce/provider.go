@@ -67,7 +67,9 @@ func (o *options) open(ctx context.Context, env cloud.Env) (*cloud.Cloud, error)
 		Routes:    newRoutes(c, env.ClusterName),
 		Volumes:   disks{c},
 		Lag:       insertLag,
-		Checkup:   checkup{balancers: lbs, instances: machines}.run,
+		Checkup: func(ctx context.Context, services []*v1.Service) []cloud.Finding {
+			return checkup(ctx, machines, lbs, services)
+		},
 		Clusters: func(ctx context.Context, location string) ([]cloud.ManagedCluster, error) {
 			return c.clusters(ctx, location, conf.multizone || conf.regional)
 		},

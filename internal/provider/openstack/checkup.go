@@ -24,36 +24,22 @@ type doctor struct {
 	balancers *balancers
 }
 
-// report collects findings.
-type report []cloud.Finding
-
-func (r *report) add(severity cloud.Severity, subject, cure, format string, args ...any) {
-	*r = append(*r, cloud.Finding{Severity: severity, Subject: subject, Message: fmt.Sprintf(format, args...), Cure: cure})
-}
-
-// failed adds a failure for err, and reports whether there was one.
-func (r *report) failed(subject, cure string, err error) bool {
-	if err != nil {
-		r.add(cloud.Failure, subject, cure, "%v", err)
-	}
-	return err != nil
-}
-
-func (r *report) quota(name string, used, limit int) {
-	switch cure := "raise the quota, or free some of it"; {
+func checkQuota(r *cloud.Report, name string, used, limit int) {
+	const cure = "raise the quota, or free some of it"
+	switch message := fmt.Sprintf("%s: %d of %d are in use", name, used, limit); {
 	case limit < 0:
 	case used >= limit:
-		r.add(cloud.Failure, "quotas", cure, "%s: %d of %d are in use", name, used, limit)
-	case used*5 >= limit*4:
-		r.add(cloud.Warning, "quotas", cure, "%s: %d of %d are in use", name, used, limit)
+		r.Fail("quotas", message, cure)
+	case cloud.NearLimit(used, limit):
+		r.Warn("quotas", message, cure)
 	}
 }
 
 func (d *doctor) checkup(ctx context.Context, services []*v1.Service) []cloud.Finding {
-	var r report
+	var r cloud.Report
 	d.checkRoles(&r)
-	if found, err := (&instances{client: d.client}).List(ctx); !r.failed("servers", "give the user the member role in the project", err) {
-		r.add(cloud.OK, "servers", "", "project %s has %d", d.project, len(found))
+	if found, err := (&instances{client: d.client}).List(ctx); !r.FailedWith("servers", err, "give the user the member role in the project") {
+		r.Pass("servers", fmt.Sprintf("project %s has %d", d.project, len(found)))
 	}
 	d.checkRouter(ctx, &r)
 	if d.balancers != nil {
@@ -61,11 +47,11 @@ func (d *doctor) checkup(ctx context.Context, services []*v1.Service) []cloud.Fi
 		d.checkNetworkQuotas(ctx, &r)
 		d.checkOctavia(ctx, &r, services)
 	}
-	return r
+	return r.Findings
 }
 
 // checkRoles goes by the default policies, as nothing can try a write without making it.
-func (d *doctor) checkRoles(r *report) {
+func (d *doctor) checkRoles(r *cloud.Report) {
 	token, ok := d.nova.session.GetAuthResult().(interface{ ExtractRoles() ([]tokens.Role, error) })
 	if !ok {
 		return
@@ -73,28 +59,28 @@ func (d *doctor) checkRoles(r *report) {
 	roles, _ := token.ExtractRoles() // A token that cannot be read has none to show.
 	names := slice.Map(roles, func(role tokens.Role) string { return strings.ToLower(role.Name) })
 	if slices.ContainsFunc(names, func(name string) bool { return strings.Trim(name, "_") == "member" || name == "admin" }) {
-		r.add(cloud.OK, "permissions", "", "the roles are %s", plan.List(names))
+		r.Pass("permissions", "the roles are "+plan.List(names))
 	} else {
-		r.add(cloud.Warning, "permissions", "grant member, and load-balancer_member where Octavia asks for it", "the roles (%s) allow no writes under the default policies", plan.List(names))
+		r.Warn("permissions", fmt.Sprintf("the roles (%s) allow no writes under the default policies", plan.List(names)), "grant member, and load-balancer_member where Octavia asks for it")
 	}
 }
 
-func (d *doctor) checkRouter(ctx context.Context, r *report) {
+func (d *doctor) checkRouter(ctx context.Context, r *cloud.Report) {
 	if d.config.routerID == "" {
 		return
 	}
 	seen, err := routes{d.client}.observe(ctx, cloud.RouteRequest{})
 	switch {
-	case r.failed("routes", "check router-id under [Route]", err):
-	case len(seen.Routes)*5 >= usualRouteLimit*4:
-		r.add(cloud.Warning, "routes", "ask an administrator whether Neutron's max_routes leaves room for every Node",
-			"the router has %d routes, and the default limit is %d", len(seen.Routes), usualRouteLimit)
+	case r.FailedWith("routes", err, "check router-id under [Route]"):
+	case cloud.NearLimit(len(seen.Routes), usualRouteLimit):
+		r.Warn("routes", fmt.Sprintf("the router has %d routes, and the default limit is %d", len(seen.Routes), usualRouteLimit),
+			"ask an administrator whether Neutron's max_routes leaves room for every Node")
 	default:
-		r.add(cloud.OK, "routes", "", "the router has %d routes", len(seen.Routes))
+		r.Pass("routes", fmt.Sprintf("the router has %d routes", len(seen.Routes)))
 	}
 }
 
-func (d *doctor) checkNetworks(ctx context.Context, r *report) {
+func (d *doctor) checkNetworks(ctx context.Context, r *cloud.Report) {
 	const cure = "correct the ID in the config, or have it shared with the project"
 	places := []placement{d.config.balancer.placement}
 	for _, class := range d.config.classes {
@@ -104,31 +90,31 @@ func (d *doctor) checkNetworks(ctx context.Context, r *report) {
 	for _, p := range places {
 		subnets, networks, floating = append(subnets, p.subnet, p.memberSubnet), append(networks, p.network, p.floatingNetwork), append(floating, p.floatingNetwork)
 	}
-	before := len(*r)
+	before := len(r.Findings)
 	for _, id := range sorted(nonEmpty(subnets)) {
 		_, err := d.subnets().get(ctx, id)
-		r.failed("subnets", cure, err)
+		r.FailedWith("subnets", err, cure)
 	}
 	for _, id := range sorted(nonEmpty(networks)) {
-		if n, err := d.networks().get(ctx, id); !r.failed("subnets", cure, err) && !n.External && slices.Contains(floating, id) {
-			r.add(cloud.Failure, "subnets", "name an external network", "floating-network-id %s (%s) is not external", id, n.Name)
+		if n, err := d.networks().get(ctx, id); !r.FailedWith("subnets", err, cure) && !n.External && slices.Contains(floating, id) {
+			r.Fail("subnets", fmt.Sprintf("floating-network-id %s (%s) is not external", id, n.Name), "name an external network")
 		}
 	}
 	if cfg := d.config.balancer; cfg.floatingNetwork == "" && !cfg.internal {
-		if id, err := d.externalNetwork(ctx); !r.failed("subnets", cure, err) && id == "" {
-			r.add(cloud.Warning, "subnets", "set floating-network-id, or internal-lb = true", "there is no external network with IPv4, so balancers get no floating IP")
+		if id, err := d.externalNetwork(ctx); !r.FailedWith("subnets", err, cure) && id == "" {
+			r.Warn("subnets", "there is no external network with IPv4, so balancers get no floating IP", "set floating-network-id, or internal-lb = true")
 		}
 	}
-	if len(*r) == before {
-		r.add(cloud.OK, "subnets", "", "all that the config names exist")
+	if len(r.Findings) == before {
+		r.Pass("subnets", "all that the config names exist")
 	}
 }
 
-func (d *doctor) checkNetworkQuotas(ctx context.Context, r *report) {
+func (d *doctor) checkNetworkQuotas(ctx context.Context, r *cloud.Report) {
 	type usage struct{ Used, Limit int }
 	body, err := d.neutron.send(ctx, request{action: "ShowNetworkQuota", method: http.MethodGet, path: "quotas/" + d.project + "/details.json"})
 	if err != nil {
-		r.add(cloud.Warning, "quotas", "", "Neutron's cannot be read: %v", err)
+		r.Warn("quotas", "Neutron's cannot be read: "+err.Error(), "")
 		return
 	}
 	quotas, _ := unwrap[map[string]usage](body, "quota") // What is not shown is not judged.
@@ -138,49 +124,49 @@ func (d *doctor) checkNetworkQuotas(ctx context.Context, r *report) {
 	}
 	for _, name := range names {
 		if u, shown := quotas[name]; shown {
-			r.quota(name, u.Used, u.Limit)
+			checkQuota(r, name, u.Used, u.Limit)
 		}
 	}
 }
 
-func (d *doctor) checkOctavia(ctx context.Context, r *report, services []*v1.Service) {
+func (d *doctor) checkOctavia(ctx context.Context, r *cloud.Report, services []*v1.Service) {
 	const cure = "give the user the load-balancer_member role"
 	id, minor, err := d.balancers.identify(ctx)
-	if r.failed("load balancers", "", err) {
+	if r.FailedWith("load balancers", err, "") {
 		return
 	}
 	all, err := d.client.balancers().list(ctx, d.inProject())
-	if r.failed("load balancers", cure, err) {
+	if r.FailedWith("load balancers", err, cure) {
 		return
 	}
-	r.add(cloud.OK, "load balancers", "", "the project has %d, and Octavia's API is at 2.%d", len(all), minor)
+	r.Pass("load balancers", fmt.Sprintf("the project has %d, and Octavia's API is at 2.%d", len(all), minor))
 	if minor < minorTags {
-		r.add(cloud.Warning, "tags", "give each cluster in the project its own --cluster-name", "this Octavia has no tags, so only names tell clusters apart")
+		r.Warn("tags", "this Octavia has no tags, so only names tell clusters apart", "give each cluster in the project its own --cluster-name")
 	}
 	providers, err := collection[entity]{d.octavia, "Provider", "provider", "providers"}.list(ctx, nil)
 	if names := slice.Map(providers, func(e entity) string { return e.Name }); err == nil && !slices.Contains(names, d.config.balancer.provider) {
-		r.add(cloud.Failure, "load balancers", "set lb-provider to one of "+plan.List(names), "the provider %q is not enabled", d.config.balancer.provider)
+		r.Fail("load balancers", fmt.Sprintf("the provider %q is not enabled", d.config.balancer.provider), "set lb-provider to one of "+plan.List(names))
 	}
 	type limits struct {
 		Balancers *int `json:"load_balancer"`
 	}
 	if quota, err := (collection[limits]{d.octavia, "LoadBalancerQuota", "quota", "quotas"}).get(ctx, d.project); err == nil && quota.Balancers != nil {
-		r.quota("load_balancer", len(all), *quota.Balancers)
+		checkQuota(r, "load_balancer", len(all), *quota.Balancers)
 	}
 
 	for _, lb := range all {
 		if lb.failed() && slices.Contains(lb.Tags, id.mark) {
-			r.failed("load balancers", "", lb.stuck())
+			r.FailedWith("load balancers", lb.stuck(), "")
 		}
 	}
 	for _, svc := range services {
 		id.key = cloud.Key(svc)
 		if slices.ContainsFunc(all, func(lb balancer) bool { return lb.Name == id.name() && id.foreignMark(lb.Tags) != "" }) {
-			r.add(cloud.Warning, "rollback", "give each cluster its own --cluster-name first",
-				"another cluster has a load balancer named %s, which upstream could take for that of %s", id.name(), id.key)
+			r.Warn("rollback", fmt.Sprintf("another cluster has a load balancer named %s, which upstream could take for that of %s", id.name(), id.key),
+				"give each cluster its own --cluster-name first")
 		}
 	}
 	if d.config.balancer.provider == providerOVN && d.config.balancer.method == "" {
-		r.add(cloud.Warning, "rollback", "set lb-method = "+methodOVN, "upstream would ask OVN for ROUND_ROBIN, which it refuses")
+		r.Warn("rollback", "upstream would ask OVN for ROUND_ROBIN, which it refuses", "set lb-method = "+methodOVN)
 	}
 }

@@ -9,23 +9,21 @@ import (
 	"github.com/hawser/hawser/internal/cloud"
 )
 
-func (x *instances) checkup(ctx context.Context, _ []*v1.Service) (findings []cloud.Finding) {
-	report := func(severity cloud.Severity, subject, message, cure string) {
-		findings = append(findings, cloud.Finding{Severity: severity, Subject: subject, Message: message, Cure: cure})
-	}
+func (x *instances) checkup(ctx context.Context, _ []*v1.Service) []cloud.Finding {
+	var r cloud.Report
 	if cfg := x.client.config; cfg.insecure || cfg.api.Scheme == "http" {
-		report(cloud.Warning, "certificate", "the password is sent to an engine whose identity is not checked", "use https, turn insecure off and set cafile")
+		r.Warn("certificate", "the password is sent to an engine whose identity is not checked", "use https, turn insecure off and set cafile")
 	}
 	members, err := x.List(ctx)
 	switch {
 	case err != nil:
-		report(cloud.Failure, "instances", err.Error(), "check the filter, and give the user the ReadOnlyAdmin role")
-		return findings
+		r.Fail("instances", err.Error(), "check the filter, and give the user the ReadOnlyAdmin role")
+		return r.Findings
 	case len(members) == 0:
-		report(cloud.Failure, "instances", "the user sees no VM that fits the filter", "try the filter in the Administration Portal, and give the user the ReadOnlyAdmin role")
-		return findings
+		r.Fail("instances", "the user sees no VM that fits the filter", "try the filter in the Administration Portal, and give the user the ReadOnlyAdmin role")
+		return r.Findings
 	}
-	report(cloud.OK, "instances", fmt.Sprintf("%d VMs", len(members)), "")
+	r.Pass("instances", fmt.Sprintf("%d VMs", len(members)))
 
 	var silent, unplaced int
 	for _, instance := range members {
@@ -37,10 +35,10 @@ func (x *instances) checkup(ctx context.Context, _ []*v1.Service) (findings []cl
 		}
 	}
 	if silent > 0 {
-		report(cloud.Warning, "addresses", fmt.Sprintf("running VMs that report no address: %d", silent), "run qemu-guest-agent in those that are Nodes")
+		r.Warn("addresses", fmt.Sprintf("running VMs that report no address: %d", silent), "run qemu-guest-agent in those that are Nodes")
 	}
 	if unplaced > 0 {
-		report(cloud.Warning, "zones", fmt.Sprintf("VMs whose cluster or data centre the user cannot see: %d", unplaced), "give it the ReadOnlyAdmin role, or their Nodes get no zone")
+		r.Warn("zones", fmt.Sprintf("VMs whose cluster or data centre the user cannot see: %d", unplaced), "give it the ReadOnlyAdmin role, or their Nodes get no zone")
 	}
-	return findings
+	return r.Findings
 }
