@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // Backend is a Node and its instance.
@@ -132,9 +134,5 @@ func (b *Backends) Subset(total, perZone int, seed string, member func(Backend) 
 
 // Names returns the backends' Node names.
 func Names(backends []Backend) []string {
-	names := make([]string, len(backends))
-	for i, b := range backends {
-		names[i] = b.Name
-	}
-	return names
+	return slice.Map(backends, func(b Backend) string { return b.Name })
 }

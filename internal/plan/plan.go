@@ -7,6 +7,8 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // Verb is what a step does to its resource.
@@ -146,3 +148,6 @@ func List[S ~string](values []S) string {
 	}
 	return strings.Join(parts, ", ")
 }
+
+// ListOf is List for values that print themselves.
+func ListOf[T fmt.Stringer](values []T) string { return List(slice.Map(values, T.String)) }

@@ -2,7 +2,12 @@
 // because several clouds take a missing list to mean "no change".
 package slice
 
-import "slices"
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+)
 
 // Map returns convert of each item.
 func Map[In, Out any](items []In, convert func(In) Out) []Out {
@@ -30,4 +35,40 @@ func Find[T any](items []T, matches func(T) bool) *T {
 		return &items[i]
 	}
 	return nil
+}
+
+// First returns the first item that matches, or the zero value.
+func First[T any](items []T, matches func(T) bool) (first T) {
+	if found := Find(items, matches); found != nil {
+		first = *found
+	}
+	return first
+}
+
+// Distinct returns the items in order, each once.
+func Distinct[T cmp.Ordered](items []T) []T {
+	sorted := append([]T{}, items...)
+	slices.Sort(sorted)
+	return slices.Compact(sorted)
+}
+
+// Overlap reports whether two slices have an item in common.
+func Overlap[T comparable](a, b []T) bool {
+	return slices.ContainsFunc(a, func(item T) bool { return slices.Contains(b, item) })
+}
+
+// Group yields each key that the items have, in order, with its items.
+func Group[K cmp.Ordered, T any](items []T, key func(T) K) iter.Seq2[K, []T] {
+	groups := map[K][]T{}
+	for _, item := range items {
+		k := key(item)
+		groups[k] = append(groups[k], item)
+	}
+	return func(yield func(K, []T) bool) {
+		for _, k := range slices.Sorted(maps.Keys(groups)) {
+			if !yield(k, groups[k]) {
+				return
+			}
+		}
+	}
 }

@@ -119,7 +119,7 @@ func (p *planner) createClassic(d *design) *classicBalancer {
 			p.hostname.ID = sdk.ToString(out.DNSName)
 		}
 		return err
-	}).Set("scheme", "", exposure(p.spec.internal)).Set("listeners", "", listed(lb.listeners)).
+	}).Set("scheme", "", exposure(p.spec.internal)).Set("listeners", "", plan.ListOf(lb.listeners)).
 		Set("subnets", "", plan.List(in.Subnets)).Set("security groups", "", plan.List(d.groupIDs()))
 	return lb
 }

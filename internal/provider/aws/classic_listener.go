@@ -95,12 +95,12 @@ func (p *planner) ensureClassicListeners(lb *classicBalancer) map[int32][]string
 
 func (p *planner) createClassicListeners(lb *classicBalancer, listeners []classicListener, reason string) {
 	if len(listeners) > 0 {
-		p.Create("listener "+listed(listeners), reason, func(ctx context.Context, c *client) error { return c.addListeners(ctx, lb.name, listeners...) })
+		p.Create("listener "+plan.ListOf(listeners), reason, func(ctx context.Context, c *client) error { return c.addListeners(ctx, lb.name, listeners...) })
 	}
 }
 
 func (p *planner) deleteClassicListeners(lb *classicBalancer, listeners []classicListener, reason string) *plan.Step {
-	return p.Delete("listener "+listed(listeners), reason, func(ctx context.Context, c *client) error { return c.dropListeners(ctx, lb.name, listeners...) })
+	return p.Delete("listener "+plan.ListOf(listeners), reason, func(ctx context.Context, c *client) error { return c.dropListeners(ctx, lb.name, listeners...) })
 }
 
 func (c *client) addListeners(ctx context.Context, name string, listeners ...classicListener) error {

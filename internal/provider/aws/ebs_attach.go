@@ -14,6 +14,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/slice"
 	"github.com/hawser/hawser/internal/work"
 )
 
@@ -126,12 +127,9 @@ func (e *ebs) instanceOf(providerID string) (string, error) {
 }
 
 func attachmentTo(volume *ec2types.Volume, instance string) *ec2types.VolumeAttachment {
-	for _, a := range volume.Attachments {
-		if sdk.ToString(a.InstanceId) == instance && a.State != ec2types.VolumeAttachmentStateDetached {
-			return &a
-		}
-	}
-	return nil
+	return slice.Find(volume.Attachments, func(a ec2types.VolumeAttachment) bool {
+		return sdk.ToString(a.InstanceId) == instance && a.State != ec2types.VolumeAttachmentStateDetached
+	})
 }
 
 var nvmeNamespace = regexp.MustCompile(`^nvme[0-9]+n[0-9]+$`)

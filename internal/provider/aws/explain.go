@@ -14,6 +14,7 @@ import (
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/plan"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // Explain shows each load balancer that the Service has, down to its backends' health.
@@ -102,7 +103,7 @@ func (e explainer) classic(lb *classicBalancer, health []target) cloud.Tree {
 
 func (e explainer) network(lb *networkBalancer) cloud.Tree {
 	tree := e.outline(&lb.balancer, mapped(lb.listeners, func(l *listener) cloud.Tree {
-		tg := firstOf(where(e.seen.targetGroups, func(tg *targetGroup) bool { return tg.arn == l.targetGroup }))
+		tg := slice.First(e.seen.targetGroups, func(tg *targetGroup) bool { return tg.arn == l.targetGroup })
 		if tg == nil {
 			return cloud.Tree{Label: l.String() + " does not forward to a target group of this Service", Problem: true}
 		}

@@ -161,7 +161,7 @@ func authorize(b *builder, resource string, id *plan.Ref, rules []rule, reason s
 		return write(ctx, c, c.ec2.AuthorizeSecurityGroupIngress, &ec2.AuthorizeSecurityGroupIngressInput{
 			GroupId: &id.ID, IpPermissions: mapped(rules, rule.permission),
 		})
-	}).Set("allow", "", listed(rules))
+	}).Set("allow", "", plan.ListOf(rules))
 }
 
 // revoke adds a step that removes rules, if there are any.
@@ -173,7 +173,7 @@ func revoke(b *builder, resource, id string, rules []rule, reason string) {
 		return write(ctx, c, c.ec2.RevokeSecurityGroupIngress, &ec2.RevokeSecurityGroupIngressInput{
 			GroupId: &id, IpPermissions: mapped(rules, rule.permission),
 		})
-	}).Set("allow", listed(rules), "")
+	}).Set("allow", plan.ListOf(rules), "")
 }
 
 // deleteGroup fails as NotReady while the interfaces of a deleted load

@@ -1,7 +1,6 @@
 package aws
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"net/netip"
@@ -98,8 +97,6 @@ func (c *cluster) instance(raw ownedInstance) *cloud.Instance {
 	instance.Addresses, instance.OtherAddresses = nodeAddresses(raw.Instance, interfaces, c.config.families)
 	return instance
 }
-
-func orZero[T any](pointer *T) T { return *cmp.Or(pointer, new(T)) }
 
 func ipStem(ip string) string { return "ip-" + strings.ReplaceAll(ip, ".", "-") }
 

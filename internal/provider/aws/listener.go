@@ -12,6 +12,7 @@ import (
 	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/hawser/hawser/internal/plan"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // listener is a network load balancer's.
@@ -63,7 +64,7 @@ func normaliseListener(raw elbv2types.Listener) *listener {
 // ensureListeners fills each port's target group before its listener points at it.
 func (p *planner) ensureListeners(lb *plan.Ref, existing []*listener) {
 	listenerOn := func(port port) *listener {
-		return firstOf(where(existing, func(l *listener) bool { return l.port == port.number }))
+		return slice.First(existing, func(l *listener) bool { return l.port == port.number })
 	}
 	pools := p.ensureTargetGroups(listenerOn)
 	managesPolicy := p.manages("ssl-negotiation-policy", p.spec.tlsPolicy != "")

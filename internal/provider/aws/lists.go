@@ -1,12 +1,10 @@
 package aws
 
 import (
-	"fmt"
+	"cmp"
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/hawser/hawser/internal/plan"
 )
 
 // mapped and where, unlike package slice, return nil for no items: the SDK sends
@@ -47,11 +45,6 @@ func unique[T comparable](items []T) []T {
 
 func sameItems[T comparable](a, b []T) bool { return sets.New(a...).Equal(sets.New(b...)) }
 
-// listed spells out items for a step or a message.
-func listed[T fmt.Stringer](items []T) string {
-	return plan.List(mapped(items, func(item T) string { return item.String() }))
-}
-
 func itoa(n int32) string { return strconv.Itoa(int(n)) }
 
 // optional returns nil for the zero value, which a request should leave out.
@@ -69,3 +62,5 @@ func firstOf[T any](items []T) (first T) {
 	}
 	return first
 }
+
+func orZero[T any](pointer *T) T { return *cmp.Or(pointer, new(T)) }

@@ -137,7 +137,7 @@ func (p *planner) subnetMappings(d *design) ([]elbv2types.SubnetMapping, error) 
 		inside := where(s.privateAddresses, place.cidr.Contains)
 		if len(inside) != 1 || len(s.privateAddresses) != len(d.subnets) {
 			return nil, fault.Invalidf("%s must list one address in each of %s, and no other", annotation("private-ipv4-addresses"),
-				listed(mapped(d.subnets, func(s subnet) netip.Prefix { return s.cidr })))
+				plan.ListOf(mapped(d.subnets, func(s subnet) netip.Prefix { return s.cidr })))
 		}
 		mappings[i].PrivateIPv4Address = new(inside[0].String())
 	}

@@ -11,6 +11,8 @@ import (
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 
 	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/plan"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // holdings is every load balancer resource in the cluster's VPC.
@@ -114,7 +116,7 @@ const orphaned = "no Service accounts for it"
 func (o *ownership) ours(t tags) bool { return o.cluster.owns(t) && t[serviceTag] != "" }
 
 func (o *ownership) balancerNamed(name string) *balancer {
-	return firstOf(where(o.balancers, func(lb *balancer) bool { return lb.name == name }))
+	return slice.First(o.balancers, func(lb *balancer) bool { return lb.name == name })
 }
 
 // dated gives a part the age of its load balancer, as AWS does not date parts.
@@ -170,7 +172,7 @@ func (o *ownership) groupOwner(g *group) (item cloud.Owned, ok bool) {
 	default:
 		item.Doubt = "nothing says which Service it was made for"
 	}
-	if lb := firstOf(where(users, func(lb *balancer) bool { return !o.ours(lb.tags) })); lb != nil {
+	if lb := slice.First(users, func(lb *balancer) bool { return !o.ours(lb.tags) }); lb != nil {
 		item.Doubt = notProvablyOurs(lb)
 	}
 	return o.dated(item), true
@@ -200,7 +202,7 @@ func (o *ownership) listRules() {
 		}
 		for _, key := range slices.Sorted(maps.Keys(items)) {
 			item := items[key]
-			item.Resource = fmt.Sprintf("rules of security group %s (%s)", g.id, listed(rules[key]))
+			item.Resource = fmt.Sprintf("rules of security group %s (%s)", g.id, plan.ListOf(rules[key]))
 			o.add(o.dated(item), func(b *builder) {
 				revoke(b, "security group "+g.id, g.id, rules[key], "no Service accounts for these rules")
 			})

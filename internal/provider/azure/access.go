@@ -45,26 +45,22 @@ type neighbour struct {
 	sockets, nodeSockets []string
 }
 
-func overlap(a, b []string) bool {
-	return slices.ContainsFunc(a, func(item string) bool { return slices.Contains(b, item) })
-}
-
 // owns reports whether one destination of a rule is this Service's to remove.
 func (a *access) owns(e entry, destination netip.Addr) bool {
 	current := slices.Contains(a.current, destination)
 	if current || slices.Contains(a.former, destination) {
 		sockets := e.sockets()
-		return current && overlap(sockets, a.sockets) || !slices.ContainsFunc(a.neighbours(), func(n neighbour) bool {
-			return slices.Contains(n.addresses, destination) && (overlap(sockets, n.sockets) || strings.EqualFold(e.access, deny) && n.denyOthers)
+		return current && slice.Overlap(sockets, a.sockets) || !slices.ContainsFunc(a.neighbours(), func(n neighbour) bool {
+			return slices.Contains(n.addresses, destination) && (slice.Overlap(sockets, n.sockets) || strings.EqualFold(e.access, deny) && n.denyOthers)
 		})
 	}
 	if len(a.nodeSockets) == 0 || !destination.IsValid() {
 		return false
 	}
 	sockets := e.sockets()
-	return overlap(sockets, a.nodeSockets) && (a.leaving || a.backends.MayRemove(destination.String())) &&
+	return slice.Overlap(sockets, a.nodeSockets) && (a.leaving || a.backends.MayRemove(destination.String())) &&
 		!slices.ContainsFunc(a.neighbours(), func(n neighbour) bool {
-			return slices.Contains(n.addresses, destination) || !overlap(sockets, a.sockets) && overlap(sockets, n.nodeSockets)
+			return slices.Contains(n.addresses, destination) || !slice.Overlap(sockets, a.sockets) && slice.Overlap(sockets, n.nodeSockets)
 		})
 }
 
@@ -80,7 +76,7 @@ func entriesOf(ports []v1.ServicePort, f family, port func(v1.ServicePort) int32
 	}
 	var entries []entry
 	for _, protocol := range slices.Sorted(maps.Keys(numbers)) {
-		entries = append(entries, entry{protocol: protocol, family: f, ports: sortedSet(numbers[protocol])})
+		entries = append(entries, entry{protocol: protocol, family: f, ports: slice.Distinct(numbers[protocol])})
 	}
 	return entries
 }
@@ -108,7 +104,7 @@ func (s *spec) entries(f family) []entry {
 		tags = append(tags, "AzureLoadBalancer") // Its probes go to the ports that are denied below.
 	}
 	var sources [][]string
-	for _, tag := range sortedSet(tags) {
+	for _, tag := range slice.Distinct(tags) {
 		sources = append(sources, []string{tag})
 	}
 	var ranges []string
@@ -118,7 +114,7 @@ func (s *spec) entries(f family) []entry {
 		}
 	}
 	if len(ranges) > 0 {
-		sources = append(sources, sortedSet(ranges))
+		sources = append(sources, slice.Distinct(ranges))
 	}
 	var all []entry
 	for _, e := range entriesOf(s.ports, f, func(p v1.ServicePort) int32 { return s.backendPort(f, p) }) {
@@ -205,7 +201,7 @@ func (p *planner) followingAccess() *access {
 	for _, r := range slice.Filter(p.security.Props.Rules, managed) {
 		e := entryOf(r)
 		// Another Service's own port may have the number of one of our node ports.
-		if !overlap(e.sockets(), a.nodeSockets) || !slices.ContainsFunc(r.Props.destinations(), toNode) {
+		if !slice.Overlap(e.sockets(), a.nodeSockets) || !slices.ContainsFunc(r.Props.destinations(), toNode) {
 			continue
 		}
 		if destinations := p.nodeAddresses(e.family); len(destinations) > 0 {

@@ -3,7 +3,6 @@ package azure
 import (
 	"context"
 	"fmt"
-	"maps"
 	"net/url"
 	"path"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/slice"
 	"github.com/hawser/hawser/internal/snapshot"
 )
 
@@ -24,14 +24,9 @@ const few = 3
 func getAll[P any](ctx context.Context, c *client, ids []string, query url.Values,
 	collectionOf func(id string) string, listAll func(context.Context, string) ([]resource[P], error),
 ) (map[string]resource[P], error) {
-	byCollection := map[string][]string{}
-	for _, id := range sortedSet(ids) {
-		collection := strings.ToLower(collectionOf(id))
-		byCollection[collection] = append(byCollection[collection], id)
-	}
 	found := map[string]resource[P]{}
-	for _, collection := range slices.Sorted(maps.Keys(byCollection)) {
-		wanted, listed := byCollection[collection], map[string]*resource[P]{}
+	for collection, wanted := range slice.Group(slice.Distinct(ids), func(id string) string { return strings.ToLower(collectionOf(id)) }) {
+		listed := map[string]*resource[P]{}
 		if len(wanted) > few {
 			all, err := listAll(ctx, collectionOf(wanted[0]))
 			if fault.Ignore(err, fault.Gone) != nil {

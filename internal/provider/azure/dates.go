@@ -20,13 +20,9 @@ type listedResource struct {
 
 // creationTimes is keyed by the IDs of resources. It leaves out what the identity may not list.
 func creationTimes[P any](ctx context.Context, c *client, resources []resource[P]) (map[string]time.Time, error) {
-	byCollection := map[string][]string{}
-	for _, r := range resources {
-		collection := strings.ToLower(path.Dir(r.ID))
-		byCollection[collection] = append(byCollection[collection], r.ID)
-	}
+	all := slice.Map(resources, func(r resource[P]) string { return r.ID })
 	times := map[string]time.Time{}
-	for _, ids := range byCollection {
+	for _, ids := range slice.Group(all, func(id string) string { return strings.ToLower(path.Dir(id)) }) {
 		query := url.Values{"$filter": {"resourceType eq '" + typeOf(ids[0]) + "'"}, "$expand": {"createdTime"}}
 		listed, err := list[listedResource](ctx, c, parentOf(parentOf(ids[0]))+"/resources", query)
 		if fault.Is(err, fault.Denied) {

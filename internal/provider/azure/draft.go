@@ -230,5 +230,5 @@ func ownersOn(lb balancer, f frontend) []string {
 			owners = append(owners, ownerOf(r.Name))
 		}
 	}
-	return slice.Filter(sortedSet(owners), func(owner string) bool { return owner != "" })
+	return slice.Filter(slice.Distinct(owners), func(owner string) bool { return owner != "" })
 }

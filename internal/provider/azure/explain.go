@@ -75,7 +75,7 @@ func (p *planner) explainFrontend(f frontend) cloud.Tree {
 	}
 	group, sockets := cloud.Tree{Label: "security group " + p.security.Name}, p.nodeSocketsSeen()
 	for _, r := range slice.Filter(p.security.Props.Rules, managed) {
-		if e := entryOf(r); overlap(e.sockets(), sockets) || slices.ContainsFunc(r.Props.destinations(), func(d string) bool { return parseAddress(d) == address }) {
+		if e := entryOf(r); slice.Overlap(e.sockets(), sockets) || slices.ContainsFunc(r.Props.destinations(), func(d string) bool { return parseAddress(d) == address }) {
 			group.Children = append(group.Children, cloud.Tree{Label: fmt.Sprintf("%d: %s", r.Props.Priority, e)})
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/setting"
+	"github.com/hawser/hawser/internal/slice"
 	"github.com/hawser/hawser/internal/work"
 )
 
@@ -100,7 +101,7 @@ func (c *config) shareSubnets(class *shareClass) (subnets []ref, err error) {
 	if network == "" || len(names) == 0 {
 		return nil, fault.Invalidf("an NFS account admits only the Nodes' subnets; set vnetName and subnetName here or in the cloud config")
 	}
-	for _, name := range sortedSet(names) {
+	for _, name := range slice.Distinct(names) {
 		subnets = append(subnets, ref{c.networkID(cmp.Or(class.networkGroup, c.networkGroup), typeNetwork, network) + "/subnets/" + name})
 	}
 	return subnets, nil

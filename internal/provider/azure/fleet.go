@@ -49,10 +49,7 @@ func (l layout) revise(seen fleet, claims []claim) ([]*draft, error) {
 }
 
 func draftNamed(drafts []*draft, name string) *draft {
-	if d := slice.Find(drafts, func(d *draft) bool { return strings.EqualFold(d.Name, name) }); d != nil {
-		return *d
-	}
-	return nil
+	return slice.First(drafts, func(d *draft) bool { return strings.EqualFold(d.Name, name) })
 }
 
 func (l layout) applyClaim(d *draft, c claim) error {

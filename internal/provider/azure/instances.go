@@ -76,20 +76,13 @@ func (in instances) List(ctx context.Context) ([]*cloud.Instance, error) {
 
 // Find also looks in the resource groups that the Nodes' labels name.
 func (in instances) Find(ctx context.Context, nodes []*v1.Node) ([]*cloud.Instance, error) {
-	byGroup := map[string][]string{}
-	for _, node := range nodes {
-		group := strings.ToLower(node.Labels[groupLabel])
-		if !validName.MatchString(group) {
-			group = in.config.group
-		}
-		byGroup[group] = append(byGroup[group], node.Name)
-	}
 	var found []*cloud.Instance
-	for _, group := range slices.Sorted(maps.Keys(byGroup)) {
+	for group, nodes := range slice.Group(nodes, in.config.groupOfNode) {
 		listed, err := in.listGroup(ctx, group)
 		// One Node's label must not hold up the others.
 		if group != in.config.group && fault.Is(err, fault.Denied, fault.Gone) {
-			listed, err = []*cloud.Instance{{ID: "in resource group " + group, Names: byGroup[group], State: cloud.Unknown, NotReady: err.Error()}}, nil
+			names := slice.Map(nodes, func(node *v1.Node) string { return node.Name })
+			listed, err = []*cloud.Instance{{ID: "in resource group " + group, Names: names, State: cloud.Unknown, NotReady: err.Error()}}, nil
 		}
 		if err != nil {
 			return nil, err
@@ -97,6 +90,13 @@ func (in instances) Find(ctx context.Context, nodes []*v1.Node) ([]*cloud.Instan
 		found = append(found, listed...)
 	}
 	return found, nil
+}
+
+func (c *config) groupOfNode(node *v1.Node) string {
+	if group := strings.ToLower(node.Labels[groupLabel]); validName.MatchString(group) {
+		return group
+	}
+	return c.group
 }
 
 func (in instances) listGroup(ctx context.Context, group string) ([]*cloud.Instance, error) {

@@ -69,7 +69,7 @@ func TestEveryKindOfMachineIsInitialisedAndServes(t *testing.T) {
 		machines = append(machines, r.join("", azuresim.Options{ScaleSet: "Uniform"}), r.join("flex-2", azuresim.Options{ScaleSet: "flex", Flex: true}))
 		r.Settle()
 		r.wantReach(fromInternet, "web", 80, machines...)
-		wantText(t, "writes", sortedSet(r.azure.Gate().Actions(sim.Write)), "[Microsoft.Network/routeTables/write]")
+		wantText(t, "writes", slice.Distinct(r.azure.Gate().Actions(sim.Write)), "[Microsoft.Network/routeTables/write]")
 
 		r.delete("web")
 		r.wantNothingLeft()

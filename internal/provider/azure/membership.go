@@ -30,11 +30,7 @@ type member struct{ label, id string }
 func (m member) isSet() bool { return strings.EqualFold(typeOf(m.id), typeScaleSet) }
 
 func labelsOf(all []member) string {
-	labels := make([]string, len(all))
-	for i, m := range all {
-		labels[i] = m.label
-	}
-	return plan.List(labels)
+	return plan.List(slice.Map(all, func(m member) string { return m.label }))
 }
 
 // machineLabel names the interface or scale set instance that has an IP configuration.

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // The Network resources, as far as we read or set their fields.
@@ -202,7 +204,7 @@ func parseAddress(text string) netip.Addr {
 
 func oneOrMany(one string, many []string) []string {
 	if one == "" {
-		return sortedSet(many)
+		return slice.Distinct(many)
 	}
 	return []string{one}
 }

@@ -68,10 +68,7 @@ func (p *planner) addressesServed() (addresses []netip.Addr) {
 }
 
 func (b *balancers) readFleet(ctx context.Context) (f fleet, err error) {
-	var ids []string
-	for _, name := range b.config.balancerNames() {
-		ids = append(ids, b.config.balancerID(name))
-	}
+	ids := slice.Map(b.config.balancerNames(), b.config.balancerID)
 	f.balancers, err = list[balancer](ctx, b.client, collectionID(b.config.networkSubscription, b.config.balancerGroup, typeBalancer), nil)
 	if err != nil {
 		return f, fmt.Errorf("listing the load balancers of resource group %s: %w", b.config.balancerGroup, err)
@@ -123,7 +120,7 @@ func (c *client) readZones(ctx context.Context) ([]string, error) {
 	for _, t := range provider.Types {
 		for _, mapping := range t.Mappings {
 			if strings.EqualFold(t.Name, "virtualMachines") && regionName(mapping.Location) == c.config.location {
-				return sortedSet(mapping.Zones), nil
+				return slice.Distinct(mapping.Zones), nil
 			}
 		}
 	}
@@ -218,7 +215,7 @@ func (b *balancers) observeSubnets(ctx context.Context, req cloud.Request, s *sp
 	if s.link.create {
 		names = append(names, b.config.linkSubnet(s))
 	}
-	for _, name := range slice.Filter(sortedSet(names), validName.MatchString) {
+	for _, name := range slice.Filter(slice.Distinct(names), validName.MatchString) {
 		one, err := b.subnets.get(ctx, b.config.subnetID(name), req.MaxAge)
 		if err != nil {
 			return nil, fmt.Errorf("reading subnet %s: %w", name, err)

@@ -111,7 +111,7 @@ func (h *holdings) ownersOf(frontendID string) []string {
 }
 
 func (h *holdings) add(resource string, owners []string, doubt string, created time.Time, deletion plan.Plan) {
-	h.items = append(h.items, cloud.Owned{Resource: resource, Owners: sortedSet(owners), Doubt: doubt, Created: created, Delete: deletion})
+	h.items = append(h.items, cloud.Owned{Resource: resource, Owners: slice.Distinct(owners), Doubt: doubt, Created: created, Delete: deletion})
 }
 
 func (h *holdings) listLinks(ctx context.Context) error {
@@ -151,14 +151,11 @@ func (h *holdings) listParts() error {
 
 func ownersIn(lb balancer) []string {
 	owners := slices.Concat(ownersBy(lb.Props.Frontends), ownersBy(lb.Props.Rules), ownersBy(lb.Props.Probes))
-	return slice.Filter(sortedSet(owners), func(owner string) bool { return owner != "" })
+	return slice.Filter(slice.Distinct(owners), func(owner string) bool { return owner != "" })
 }
 
-func ownersBy[P any](parts []resource[P]) (owners []string) {
-	for _, part := range parts {
-		owners = append(owners, ownerOf(part.Name))
-	}
-	return owners
+func ownersBy[P any](parts []resource[P]) []string {
+	return slice.Map(parts, func(part resource[P]) string { return ownerOf(part.Name) })
 }
 
 // listSecurityRules has one item for each address of the cluster's that rules lead to.

@@ -32,10 +32,7 @@ func (p *planner) place(sides []side) (string, error) {
 	}
 	eligible := p.eligible(current)
 	is := func(name string) *placement {
-		if found := slice.Find(eligible, func(c *placement) bool { return strings.EqualFold(c.name, name) }); found != nil {
-			return *found
-		}
-		return nil
+		return slice.First(eligible, func(c *placement) bool { return strings.EqualFold(c.name, name) })
 	}
 	switch {
 	case len(eligible) == 0:

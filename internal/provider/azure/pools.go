@@ -61,7 +61,7 @@ func ownPoolsOn(d *draft, claims []claim, f family) []string {
 			names = append(names, name)
 		}
 	}
-	return sortedSet(names)
+	return slice.Distinct(names)
 }
 
 // fillPool first empties a pool that has members of the other type, since Azure does not mix them.

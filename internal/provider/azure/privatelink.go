@@ -106,7 +106,7 @@ func (p *planner) ensureLink(f frontend) error {
 }
 
 func foldedList(items []string) string {
-	return strings.Join(sortedSet(strings.Fields(strings.ToLower(strings.Join(items, " ")))), " ")
+	return strings.Join(slice.Distinct(strings.Fields(strings.ToLower(strings.Join(items, " ")))), " ")
 }
 
 func (p *planner) linkConfigs(link string) []ipConfig {

@@ -27,8 +27,8 @@ func (p *planner) leaveFor(target string) error {
 	if err != nil {
 		return err
 	}
-	if d := slice.Find(drafts, func(d *draft) bool { return d.stranded != "" && p.hasRules(d.was) }); d != nil {
-		return fault.Invalidf("its address cannot move to load balancer %s: it is the last frontend of %s, which holds someone else's pool or probe; add a frontend there", target, (*d).Name)
+	if d := slice.First(drafts, func(d *draft) bool { return d.stranded != "" && p.hasRules(d.was) }); d != nil {
+		return fault.Invalidf("its address cannot move to load balancer %s: it is the last frontend of %s, which holds someone else's pool or probe; add a frontend there", target, d.Name)
 	}
 	p.Again()
 	_, err = p.withdraw()

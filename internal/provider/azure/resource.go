@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/hawser/hawser/internal/slice"
@@ -130,9 +129,4 @@ func named[P any](items []resource[P], name string) *resource[P] {
 // withID returns the item with an ID, or nil.
 func withID[P any](items []resource[P], id string) *resource[P] {
 	return slice.Find(items, func(r resource[P]) bool { return strings.EqualFold(r.ID, id) })
-}
-
-// sortedSet returns the distinct items in order.
-func sortedSet(items []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(items)))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/plan"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const (
@@ -103,7 +104,7 @@ func (m *members) notices() []plan.Notice {
 	if len(lines) == 0 {
 		return nil
 	}
-	return []plan.Notice{{Reason: "NodesRefused", Message: "Azure refused to add these Nodes to a backend pool: " + plan.List(sortedSet(lines))}}
+	return []plan.Notice{{Reason: "NodesRefused", Message: "Azure refused to add these Nodes to a backend pool: " + plan.List(slice.Distinct(lines))}}
 }
 
 func isControlPlane(node cloud.Backend) bool {

@@ -50,11 +50,8 @@ func (r routes) Plan(ctx context.Context, req cloud.RouteRequest) (*cloud.RouteP
 		proposal.Cleanup = b.Bind(r.client)
 		return proposal, nil
 	}
-	var nodes []string
-	for _, wanted := range diff.Add {
-		nodes = append(nodes, wanted.Target.Name)
-	}
-	proposal.Batches = []cloud.RouteBatch{{Nodes: sortedSet(nodes), Plan: b.Bind(r.client)}}
+	nodes := slice.Map(diff.Add, func(wanted cloud.WantedRoute) string { return wanted.Target.Name })
+	proposal.Batches = []cloud.RouteBatch{{Nodes: slice.Distinct(nodes), Plan: b.Bind(r.client)}}
 	return proposal, nil
 }
 

@@ -45,11 +45,7 @@ func (e entry) String() string {
 
 // sockets returns its ports in the form "tcp/80".
 func (e entry) sockets() []string {
-	sockets := make([]string, len(e.ports))
-	for i, port := range e.ports {
-		sockets[i] = strings.ToLower(e.protocol) + "/" + port
-	}
-	return sockets
+	return slice.Map(e.ports, func(port string) string { return strings.ToLower(e.protocol) + "/" + port })
 }
 
 func entryOf(r securityRule) entry {
@@ -166,7 +162,7 @@ func (g grant) addTo(rules *[]securityRule) (changed bool, err error) {
 	}
 	p := securityRuleProps{Direction: "Inbound", Access: g.access, Protocol: g.protocol, SourcePort: "*", Ports: g.ports, Priority: r.Props.Priority}
 	p.Source, p.Sources = split(g.sources)
-	p.Destination, p.Destinations = split(sortedSet(destinations))
+	p.Destination, p.Destinations = split(slice.Distinct(destinations))
 	if g.ports[0] == "*" {
 		p.Port, p.Ports = "*", nil
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const diskDriver = "disk.csi.azure.com"
@@ -31,12 +32,8 @@ func (volumes) DiskID(pv *v1.PersistentVolume) string {
 
 // Locate goes by resource group, so that one which cannot be read fails alone.
 func (v volumes) Locate(ctx context.Context, ids []string) (map[string]cloud.DiskLocation, error) {
-	byGroup := map[string][]string{}
-	for _, id := range ids {
-		byGroup[parentOf(id)] = append(byGroup[parentOf(id)], id)
-	}
 	located := map[string]cloud.DiskLocation{}
-	for _, ids := range byGroup {
+	for _, ids := range slice.Group(ids, parentOf) {
 		disks, err := getByID[struct{}](ctx, v.client, ids)
 		if fault.Lasting(err) {
 			for _, id := range ids {

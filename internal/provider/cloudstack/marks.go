@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // The marks of ownership. They are tags, and also words in a rule's description
@@ -48,10 +49,7 @@ type tag struct {
 type tags []tag
 
 func (t tags) value(key string) string {
-	if i := slices.IndexFunc(t, func(t tag) bool { return t.Key == key }); i >= 0 {
-		return t[i].Value
-	}
-	return ""
+	return slice.First(t, func(t tag) bool { return t.Key == key }).Value
 }
 
 // markOf reads tags, and then a description or reason.

@@ -66,15 +66,8 @@ func (c *client) membersOf(ctx context.Context, rules []rule) (map[id][]vm, erro
 	return members, nil
 }
 
-func (r *observer) site(match func(*site) bool) *site {
-	if i := slices.IndexFunc(r.seen.sites, match); i >= 0 {
-		return r.seen.sites[i]
-	}
-	return nil
-}
-
 func (r *observer) siteWithID(addressID id) *site {
-	return r.site(func(s *site) bool { return s.ID == addressID })
+	return slice.First(r.seen.sites, func(s *site) bool { return s.ID == addressID })
 }
 
 // addSites checks each row itself, since a server ignores a filter that it does not know.
@@ -109,7 +102,7 @@ func (r *observer) readSites(ctx context.Context) error {
 	}
 	for _, text := range append(r.notes.Under(noteBorrowed), r.requested.String()) {
 		named, _ := netip.ParseAddr(text)
-		if !named.Is4() || r.site(func(s *site) bool { return s.IP.Addr == named }) != nil {
+		if !named.Is4() || slices.ContainsFunc(r.seen.sites, func(s *site) bool { return s.IP.Addr == named }) {
 			continue
 		}
 		if err := r.addSites(ctx, params{"ipaddress": text}, func(a address) bool { return a.IP.Addr == named }); err != nil {

@@ -61,9 +61,5 @@ func (r ranges) intersect(other ranges) (both ranges, ok bool) {
 
 // String is the form of the cidrlist parameter.
 func (r ranges) String() string {
-	var texts []string
-	for _, prefix := range r.each() {
-		texts = append(texts, prefix.String())
-	}
-	return strings.Join(texts, ",")
+	return strings.Join(slice.Map(r.each(), netip.Prefix.String), ",")
 }

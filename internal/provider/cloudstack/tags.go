@@ -67,15 +67,9 @@ func (p *planner) wantTags(k kind, resource *plan.Ref, has tags) {
 // planTags adds a step for each batch that has been noted.
 func (p *planner) planTags() {
 	for _, batch := range p.untagged {
-		var names []string
-		for _, resource := range batch.resources {
-			names = append(names, resource.Name)
-		}
+		names := slice.Map(batch.resources, func(r *plan.Ref) string { return r.Name })
 		p.tagStep(plan.List(names), batch.missing, func(ctx context.Context, c *client) error {
-			var ids []string
-			for _, resource := range batch.resources {
-				ids = append(ids, resource.ID)
-			}
+			ids := slice.Map(batch.resources, func(r *plan.Ref) string { return r.ID })
 			return c.changeTags(ctx, "createTags", batch.kind, batch.missing, ids...)
 		})
 	}

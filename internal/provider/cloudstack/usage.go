@@ -67,7 +67,7 @@ func (u usage) unclaimed(a address) bool {
 func (r *observer) readSuspects(ctx context.Context) error {
 	places, doubted := r.notes.Under(noteAcquiring), r.notes.Under(noteInDoubt)
 	// The note outlives an acquisition that went well.
-	if r.site(func(s *site) bool { return s.tenure == acquired }) != nil || r.req.Intent == cloud.Remove && r.served {
+	if slices.ContainsFunc(r.seen.sites, func(s *site) bool { return s.tenure == acquired }) || r.req.Intent == cloud.Remove && r.served {
 		places = nil
 	}
 	if len(places)+len(doubted) == 0 {

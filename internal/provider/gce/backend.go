@@ -44,7 +44,7 @@ func backendOf(raw *compute.BackendService) backend {
 	return backend{
 		name: raw.Name, description: raw.Description, protocol: cmp.Or(raw.Protocol, "TCP"), affinity: cmp.Or(raw.SessionAffinity, noAffinity),
 		check:  strings.Join(slice.Map(raw.HealthChecks, nameOf), ","),
-		groups: unique(slice.Map(present(raw.Backends), func(entry *compute.Backend) string { return keyOf(entry.Group) })),
+		groups: slice.Distinct(slice.Map(present(raw.Backends), func(entry *compute.Backend) string { return keyOf(entry.Group) })),
 	}
 }
 
@@ -99,7 +99,7 @@ func (s site) mergeBackends(seen backendServices, claims []backendClaim) *steps 
 	for _, name := range slices.Sorted(maps.Keys(used)) {
 		s.planBackend(b, seen[name], used[name])
 	}
-	for _, name := range unique(released) {
+	for _, name := range slice.Distinct(released) {
 		if _, needed := used[name]; !needed && seen[name] != nil {
 			deleteIfUnused(b, "backend service "+name, deleteBackend(name))
 		}

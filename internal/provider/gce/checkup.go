@@ -13,6 +13,7 @@ import (
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/setting"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // watchedQuotas are those that balancers and routes draw on.
@@ -62,7 +63,7 @@ func (e *examination) machines(ctx context.Context) {
 	var untagged, closed []string
 	for _, instance := range found {
 		machine := vmOf(instance)
-		if !overlap(machine.tags, e.conf.nodeTags) && (len(e.conf.nodeTags) > 0 || machine.ownTag == "") {
+		if !slice.Overlap(machine.tags, e.conf.nodeTags) && (len(e.conf.nodeTags) > 0 || machine.ownTag == "") {
 			untagged = append(untagged, instance.Names[0])
 		} else if !machine.forwards && len(instance.PodRanges) == 0 {
 			closed = append(closed, instance.Names[0])
@@ -124,7 +125,7 @@ func (e *examination) quotas(ctx context.Context) {
 			}
 		}
 	}
-	for _, name := range unique([]string{c.project, c.networkProject}) {
+	for _, name := range slice.Distinct([]string{c.project, c.networkProject}) {
 		if project, err := get(ctx, c, "projects.get", c.compute.Projects.Get(name)); !e.unchecked("quotas", err) {
 			check("project "+name, project.Quotas)
 		}

@@ -92,7 +92,7 @@ func (r *reader) explainPool(ctx context.Context) (cloud.Tree, error) {
 	if pool == nil {
 		return missing("target pool " + r.name), nil
 	}
-	members := unique(pool.Instances)
+	members := slice.Distinct(pool.Instances)
 	reports := make([][]*compute.HealthStatus, len(members))
 	var readers errgroup.Group
 	readers.SetLimit(healthReaders)
@@ -136,7 +136,7 @@ func (r *reader) explainBackend(ctx context.Context) (cloud.Tree, error) {
 		if i := slices.IndexFunc(r.seen.groups, func(seen *group) bool { return seen.key() == g.key() }); i >= 0 {
 			members = append(members, r.seen.groups[i].members...)
 		}
-		tree.Children = append(tree.Children, cloud.Tree{Label: g.resource(), Children: r.explainMembers(unique(members), reply.HealthStatus)})
+		tree.Children = append(tree.Children, cloud.Tree{Label: g.resource(), Children: r.explainMembers(slice.Distinct(members), reply.HealthStatus)})
 	}
 	return tree, nil
 }

@@ -51,7 +51,7 @@ func (t targets) over(have []string) []string {
 	case !slices.ContainsFunc(t.tags, func(tag string) bool { return !slices.Contains(have, tag) }):
 		return have
 	case t.partial:
-		return unique(slices.Concat(have, t.tags))
+		return slice.Distinct(slices.Concat(have, t.tags))
 	default:
 		return t.tags
 	}
@@ -101,7 +101,7 @@ func firewallFields(raw *compute.Firewall) fields {
 		{"allow", allowedBy(raw)},
 		{"from", ranges(raw.SourceRanges)},
 		{"to", ranges(raw.DestinationRanges)},
-		{"target tags", unique(raw.TargetTags)},
+		{"target tags", slice.Distinct(raw.TargetTags)},
 		field("priority", strconv.FormatInt(cmp.Or(raw.Priority, usualPriority), 10)),
 		field("description", raw.Description),
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -106,21 +105,19 @@ func (s *instances) Find(ctx context.Context, nodes []*v1.Node) ([]*cloud.Instan
 
 // Get implements cloud.Instances.
 func (s *instances) Get(ctx context.Context, ids []string) ([]*cloud.Instance, error) {
-	byProject := map[string][]string{}
-	for _, id := range ids {
-		project := s.project
-		if s.multiProject {
-			project, _, _ = strings.Cut(id, "/")
+	projectOf := func(id string) string {
+		if project, _, _ := strings.Cut(id, "/"); s.multiProject {
+			return project
 		}
-		byProject[project] = append(byProject[project], id)
+		return s.project
 	}
 	var all []*cloud.Instance
-	for _, project := range slices.Sorted(maps.Keys(byProject)) {
-		found, err := s.getIn(ctx, project, byProject[project])
+	for project, ids := range slice.Group(ids, projectOf) {
+		found, err := s.getIn(ctx, project, ids)
 		if err != nil && project == s.project {
 			return nil, err
 		}
-		for _, id := range byProject[project] {
+		for _, id := range ids {
 			if instance := answer(id, project, found, err); instance != nil {
 				all = append(all, instance)
 			}
@@ -275,5 +272,5 @@ func stateOf(status string) cloud.State {
 
 // present drops the nulls of a list in a reply.
 func present[T any](items []*T) []*T {
-	return slices.DeleteFunc(slices.Clone(items), func(item *T) bool { return item == nil })
+	return slice.Filter(items, func(item *T) bool { return item != nil })
 }

@@ -144,14 +144,10 @@ func (b *balancers) holdings(ctx context.Context, filter string) (all []holding,
 	}))
 	add(list(ctx, c, "firewalls.list", api.Firewalls.List(c.networkProject).Filter(filter), func(page *compute.FirewallList) ([]*holding, string) {
 		return slice.Map(present(page.Items), func(r *compute.Firewall) *holding {
-			otherTags := len(b.conf.nodeTags) > 0 && !overlap(r.TargetTags, b.conf.nodeTags)
+			otherTags := len(b.conf.nodeTags) > 0 && !slice.Overlap(r.TargetTags, b.conf.nodeTags)
 			return &holding{"firewall rule " + r.Name, r.Name, r.Description, r.CreationTimestamp, nil,
 				otherTags || !strings.HasSuffix(r.Network, "/"+nameOf(c.network)), deleteFirewall(r.Name)}
 		}), page.NextPageToken
 	}))
 	return all, err
-}
-
-func overlap(a, b []string) bool {
-	return slices.ContainsFunc(a, func(item string) bool { return slices.Contains(b, item) })
 }

@@ -69,8 +69,8 @@ func (r routes) Plan(ctx context.Context, req cloud.RouteRequest) (*cloud.RouteP
 // which the network routes by itself and refuses a route for.
 func withoutAliases(req cloud.RouteRequest) cloud.RouteRequest {
 	req.Targets = slice.Map(req.Targets, func(target cloud.RouteTarget) cloud.RouteTarget {
-		target.PodCIDRs = slices.DeleteFunc(slices.Clone(target.PodCIDRs), func(cidr netip.Prefix) bool {
-			return slices.Contains(target.Instance.PodRanges, cidr)
+		target.PodCIDRs = slice.Filter(target.PodCIDRs, func(cidr netip.Prefix) bool {
+			return !slices.Contains(target.Instance.PodRanges, cidr)
 		})
 		return target
 	})

@@ -37,7 +37,7 @@ func (p *planner) wantedRule() *compute.ForwardingRule {
 }
 
 func ruleFields(raw *compute.ForwardingRule) fields {
-	ports := unique(raw.Ports)
+	ports := slice.Distinct(raw.Ports)
 	if len(ports) == 0 {
 		ports = []string{cmp.Or(raw.PortRange, "all")}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/setting"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const (
@@ -139,7 +140,7 @@ func (s *spec) readAddresses(svc *v1.Service) error {
 		ranges = everybody
 	}
 	// A rule with no source would be open to all.
-	s.sources = slices.DeleteFunc(slices.Clone(ranges), func(cidr netip.Prefix) bool { return !cidr.Addr().Is4() })
+	s.sources = slice.Filter(ranges, func(cidr netip.Prefix) bool { return cidr.Addr().Is4() })
 	if len(s.sources) == 0 || len(s.sources) > maxFirewallRanges {
 		return fault.Invalidf("the Service has %d IPv4 source ranges, and its firewall rule needs from 1 to %d", len(s.sources), maxFirewallRanges)
 	}

@@ -53,5 +53,3 @@ func deleteIfUnused(b *steps, resource string, remove action) {
 		return err
 	}).Optional(plan.Notice{Reason: "SharedResourceKept", Message: "The " + resource + " is kept", Normal: true})
 }
-
-func unique(texts []string) []string { return slices.Compact(slices.Sorted(slices.Values(texts))) }

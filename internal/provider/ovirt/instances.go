@@ -9,9 +9,11 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/slice"
 	"github.com/hawser/hawser/internal/snapshot"
 )
 
@@ -30,7 +32,7 @@ type instances struct {
 
 	mu sync.Mutex
 	// members are the IDs that the filter last gave.
-	members map[string]bool
+	members sets.Set[string]
 }
 
 func newInstances(c *client) *instances {
@@ -75,14 +77,14 @@ func (x *instances) census(ctx context.Context) ([]vm, error) {
 	if hadSome := x.members == nil || len(x.members) > 0; hadSome && len(vms) == 0 && query.Has("search") {
 		klog.FromContext(ctx).Error(nil, "The filter finds no VM, which is also how the engine answers a misspelt one", "filter", query.Get("search"))
 	}
-	x.members = asSet(idsOf(vms))
+	x.members = sets.New(idsOf(vms)...)
 	return vms, nil
 }
 
 func (x *instances) member(id string) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.client.config.filter == "" || x.members[id]
+	return x.client.config.filter == "" || x.members.Has(id)
 }
 
 func (x *instances) withNICs(ctx context.Context, ids []string) (vms []vm, _ error) {
@@ -98,7 +100,7 @@ func (x *instances) withNICs(ctx context.Context, ids []string) (vms []vm, _ err
 
 // complete adds the NICs of the VMs that can have addresses.
 func (x *instances) complete(ctx context.Context, bare []vm) ([]*cloud.Instance, error) {
-	full, err := x.withNICs(ctx, idsOf(slices.DeleteFunc(slices.Clone(bare), func(v vm) bool { return v.state() == cloud.Stopped })))
+	full, err := x.withNICs(ctx, idsOf(slice.Filter(bare, func(v vm) bool { return v.state() != cloud.Stopped })))
 	if err != nil {
 		return nil, err
 	}
@@ -123,8 +125,8 @@ func (x *instances) Find(ctx context.Context, nodes []*v1.Node) ([]*cloud.Instan
 	for _, node := range nodes {
 		uuids[canonical(node.Status.NodeInfo.SystemUUID)], labels[firstLabel(node.Name)] = true, true
 	}
-	return x.complete(ctx, slices.DeleteFunc(vms, func(v vm) bool {
-		return !uuids[v.ID] && !labels[firstLabel(v.Name)] && !labels[firstLabel(v.FQDN)]
+	return x.complete(ctx, slice.Filter(vms, func(v vm) bool {
+		return uuids[v.ID] || labels[firstLabel(v.Name)] || labels[firstLabel(v.FQDN)]
 	}))
 }
 
@@ -162,28 +164,14 @@ func (x *instances) describe(ctx context.Context, vms []vm) ([]*cloud.Instance, 
 	return described, nil
 }
 
-func idsOf(vms []vm) []string {
-	ids := make([]string, len(vms))
-	for i, v := range vms {
-		ids[i] = v.ID
-	}
-	return ids
-}
-
-func asSet(ids []string) map[string]bool {
-	set := make(map[string]bool, len(ids))
-	for _, id := range ids {
-		set[id] = true
-	}
-	return set
-}
+func idsOf(vms []vm) []string { return slice.Map(vms, func(v vm) string { return v.ID }) }
 
 func among(vms []vm, ids []string) []vm {
-	wanted := asSet(ids)
-	return slices.DeleteFunc(slices.Clone(vms), func(v vm) bool { return !wanted[v.ID] })
+	wanted := sets.New(ids...)
+	return slice.Filter(vms, func(v vm) bool { return wanted.Has(v.ID) })
 }
 
 func without(ids []string, vms []vm) []string {
-	found := asSet(idsOf(vms))
-	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return found[id] })
+	found := sets.New(idsOf(vms)...)
+	return slice.Filter(ids, func(id string) bool { return !found.Has(id) })
 }

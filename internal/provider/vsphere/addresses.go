@@ -9,6 +9,8 @@ import (
 
 	"github.com/vmware/govmomi/vim25/types"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/hawser/hawser/internal/slice"
 )
 
 type family string
@@ -64,8 +66,8 @@ type side struct {
 }
 
 func (r side) allowed(all []candidate) []candidate {
-	return slices.DeleteFunc(slices.Clone(all), func(c candidate) bool {
-		return slices.ContainsFunc(r.excluded, func(p netip.Prefix) bool { return p.Contains(c.ip) })
+	return slice.Filter(all, func(c candidate) bool {
+		return !slices.ContainsFunc(r.excluded, func(p netip.Prefix) bool { return p.Contains(c.ip) })
 	})
 }
 
@@ -77,10 +79,7 @@ func (r side) match(all []candidate) netip.Addr {
 			return all[i].ip
 		}
 	}
-	if i := slices.IndexFunc(all, r.onNetwork); i >= 0 {
-		return all[i].ip
-	}
-	return netip.Addr{}
+	return slice.First(all, r.onNetwork).ip
 }
 
 func (r side) onNetwork(c candidate) bool {
@@ -112,7 +111,7 @@ func (r addressRules) choose(g guest, families []family) (chosen, others []v1.No
 	chosen = []v1.NodeAddress{{Type: v1.NodeHostName, Address: g.hostName}}
 	ruled := false
 	for _, f := range families {
-		ofFamily := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return c.ip.Is6() != (f == ipv6) })
+		ofFamily := slice.Filter(all, func(c candidate) bool { return c.ip.Is6() == (f == ipv6) })
 		internal, external := r.internal.match(ofFamily), r.external.match(ofFamily)
 		if internal.IsValid() || external.IsValid() {
 			ruled = true

@@ -14,6 +14,7 @@ import (
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/plan"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const providerPrefix = "vsphere://"
@@ -133,7 +134,7 @@ func (s *session) search(ctx context.Context, uuids map[string]bool) ([]search, 
 	if err != nil {
 		return nil, err
 	}
-	result := search{nameless: slices.DeleteFunc(all, func(v vm) bool { return !v.nameless() })}
+	result := search{nameless: slice.Filter(all, vm.nameless)}
 	for _, ref := range s.sighted(uuids) {
 		result.sighted = append(result.sighted, s.sightings[ref].uuid)
 	}
@@ -156,16 +157,13 @@ func inBothOrders(ids []string) map[string]bool {
 
 func lacking(ids []string, found []*cloud.Instance) []string {
 	byUUID := indexed(found)
-	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return byUUID[id] != nil })
+	return slice.Filter(ids, func(id string) bool { return byUUID[id] == nil })
 }
 
 // names lists the first few.
 func names(vms []vm) string {
 	const most = 5
-	all := make([]string, len(vms))
-	for i, v := range vms {
-		all[i] = v.String()
-	}
+	all := slice.Map(vms, vm.String)
 	if slices.Sort(all); len(all) > most {
 		all = append(all[:most], fmt.Sprintf("and %d more", len(all)-most))
 	}
@@ -191,7 +189,7 @@ func (x *instances) describeAll(vms []vm) []*cloud.Instance {
 		twins := byUUID[id]
 		slices.SortFunc(twins, func(a, b vm) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a.Obj.Value, b.Obj.Value)) })
 		instance := x.describe(twins[0])
-		if running := slices.DeleteFunc(twins, func(v vm) bool { return v.state() != cloud.Running }); len(running) > 1 {
+		if running := slice.Filter(twins, func(v vm) bool { return v.state() == cloud.Running }); len(running) > 1 {
 			instance.State, instance.NotReady = cloud.Unknown, "several running VMs have this UUID: "+names(running)+"; give each its own"
 		}
 		all = append(all, instance)

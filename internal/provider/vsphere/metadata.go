@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/hawser/hawser/internal/setting"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 // staticFirst moves to the front, in their order, the addresses that
@@ -68,8 +69,5 @@ func decodeYAML(encoded string, zipped bool) (root setting.Entry, err error) {
 }
 
 func child(parent setting.Entry, key string) setting.Entry {
-	if i := slices.IndexFunc(parent.Children, func(e setting.Entry) bool { return e.Key == key }); i >= 0 {
-		return parent.Children[i]
-	}
-	return setting.Entry{}
+	return slice.First(parent.Children, func(e setting.Entry) bool { return e.Key == key })
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 const (
@@ -60,13 +61,9 @@ func (v volumes) Locate(ctx context.Context, ids []string) (map[string]cloud.Dis
 	if len(failures) > 0 {
 		return nil, errors.Join(failures...)
 	}
-	byDisk := map[string][]mount{}
-	for _, m := range mounts {
-		byDisk[m.disk] = append(byDisk[m.disk], m)
-	}
 	located := map[string]cloud.DiskLocation{}
 	files := folders{}
-	for id, mounts := range byDisk {
+	for id, mounts := range slice.Group(mounts, func(m mount) string { return m.disk }) {
 		if at := locationOf(mounts); at.Err != nil || !files.lack(ctx, mounts[0]) {
 			located[id] = at
 		}
@@ -91,8 +88,7 @@ func locationOf(mounts []mount) cloud.DiskLocation {
 	if location.Zones == nil {
 		return cloud.DiskLocation{Err: mounts[0].err}
 	}
-	slices.Sort(location.Zones)
-	location.Zones = slices.Compact(location.Zones)
+	location.Zones = slice.Distinct(location.Zones)
 	return location
 }
 
@@ -101,7 +97,7 @@ func (s *session) mounts(ctx context.Context, wanted categories, ids []string) (
 	if err := s.inDatacenters(ctx, configured, datastoreMounts, func(_ datacenter, o object) { datastores = append(datastores, o) }); err != nil {
 		return nil, err
 	}
-	urls, cnsErr := s.datastoreURLs(ctx, slices.DeleteFunc(slices.Clone(ids), diskPath.MatchString))
+	urls, cnsErr := s.datastoreURLs(ctx, slice.Filter(ids, func(id string) bool { return !diskPath.MatchString(id) }))
 	// Paths need no CNS, so a lack of its privilege must not hold them up.
 	if err := fault.Ignore(cnsErr, fault.Denied); err != nil {
 		return nil, err
