@@ -39,6 +39,11 @@ func Decode(name string, r io.Reader, limit int64) (File, error) {
 	return File{Name: name, Text: string(text)}, nil
 }
 
+// DecodeBytes is Decode for a file that is in memory, within MaxFileSize.
+func DecodeBytes(name string, data []byte) (File, error) {
+	return Decode(name, bytes.NewReader(data), MaxFileSize)
+}
+
 // Shape says what an Entry holds.
 type Shape int
 

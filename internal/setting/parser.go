@@ -78,6 +78,35 @@ func parseURL(text string) (string, error) {
 	return text, nil
 }
 
+// Checked accepts nothing, or text that valid accepts. cure is its error.
+func Checked(kind, cure string, valid func(string) bool) Parser[string] {
+	return parser(kind, cure, func(text string) (string, error) {
+		if text != "" && !valid(text) {
+			return "", strconv.ErrSyntax
+		}
+		return text, nil
+	})
+}
+
+// Lower puts the text in lower case before p reads it.
+func (p Parser[V]) Lower() Parser[V] {
+	parse := p.Parse
+	p.Parse = func(text string) (V, error) { return parse(strings.ToLower(text)) }
+	return p
+}
+
+// OrBlank reads blank text, which a template may leave, as the zero value.
+func (p Parser[V]) OrBlank() Parser[V] {
+	parse := p.Parse
+	p.Parse = func(text string) (V, error) {
+		if strings.TrimSpace(text) == "" {
+			return *new(V), nil
+		}
+		return parse(text)
+	}
+	return p
+}
+
 // Int accepts a whole number from lowest to highest.
 func Int[N ~int | ~int32 | ~int64](lowest, highest N) Parser[N] {
 	span := fmt.Sprintf("%d to %d", lowest, highest)

@@ -2,7 +2,6 @@ package aws
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -48,30 +47,11 @@ var (
 	// regionOfZone also fits local zones, such as us-west-2-lax-1a.
 	regionOfZone = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-[0-9]+`)
 
-	zoneParser = setting.Parser[string]{Type: "zone", Parse: func(text string) (string, error) {
-		if text = strings.ToLower(strings.TrimSpace(text)); text != "" && !regionOfZone.MatchString(text) {
-			return "", errors.New("use a name such as us-west-2a")
-		}
-		return text, nil
-	}}
-	regionParser = setting.Parser[string]{Type: "region", Parse: func(text string) (string, error) {
-		if text = strings.ToLower(strings.TrimSpace(text)); strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" {
-			return "", errors.New("use a name such as us-west-2")
-		}
-		return text, nil
-	}}
-	arnParser = setting.Parser[string]{Type: "ARN", Parse: func(text string) (string, error) {
-		if text = strings.TrimSpace(text); text != "" && !arn.IsARN(text) {
-			return "", errors.New("use an ARN such as arn:aws:iam::111122223333:role/hawser")
-		}
-		return text, nil
-	}}
-	pathParser = setting.Parser[string]{Type: "path", Parse: func(text string) (string, error) {
-		if text = strings.TrimSpace(text); text != "" && !strings.HasPrefix(text, "/") {
-			return "", errors.New("use a path that starts with /")
-		}
-		return text, nil
-	}}
+	zoneParser   = setting.Checked("zone", "use a name such as us-west-2a", regionOfZone.MatchString).Lower()
+	regionParser = setting.Checked("region", "use a name such as us-west-2", regexp.MustCompile(`^[a-z0-9-]+$`).MatchString).Lower()
+	arnParser    = setting.Checked("ARN", "use an ARN such as arn:aws:iam::111122223333:role/hawser", arn.IsARN)
+	pathParser   = setting.Checked("path", "use a path that starts with /", func(text string) bool { return strings.HasPrefix(text, "/") })
+
 	patternParser = setting.Parser[*regexp.Regexp]{Type: "regular expression", Parse: func(text string) (*regexp.Regexp, error) {
 		return regexp.Compile(cmp.Or(strings.TrimSpace(text), defaultTopologyTypes))
 	}}
@@ -80,12 +60,7 @@ var (
 // idParser accepts nothing, or the ID of one kind of EC2 resource.
 func idParser(prefix string) setting.Parser[string] {
 	form := regexp.MustCompile(`^` + prefix + `-[0-9A-Za-z-]+$`)
-	return setting.Parser[string]{Type: prefix + "- ID", Parse: func(text string) (string, error) {
-		if text = strings.TrimSpace(text); text != "" && !form.MatchString(text) {
-			return "", fmt.Errorf("use an ID such as %s-0123456789abcdef0", prefix)
-		}
-		return text, nil
-	}}
+	return setting.Checked(prefix+"- ID", "use an ID such as "+prefix+"-0123456789abcdef0", form.MatchString)
 }
 
 func (c *config) table() setting.Table {

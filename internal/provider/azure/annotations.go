@@ -85,19 +85,10 @@ func exactly(text string) (bool, error) {
 	return text == "true", nil
 }
 
-func matching(kind, cure string, pattern *regexp.Regexp) setting.Parser[string] {
-	return setting.Parser[string]{Type: kind, Parse: func(text string) (string, error) {
-		if text = strings.TrimSpace(text); !pattern.MatchString(text) {
-			return "", errors.New(cure)
-		}
-		return text, nil
-	}}
-}
-
 var (
-	prefixID       = matching("resource ID", "use the resource ID of a public IP prefix", idPattern("Microsoft.Network/publicIPPrefixes", ""))
-	dnsLabel       = matching("DNS label", "use 3 to 63 lower-case letters, digits and hyphens, starting with a letter", regexp.MustCompile(`^([a-z][a-z0-9-]{1,61}[a-z0-9])?$`))
-	serviceTagName = matching("service tag", "use a service tag such as AzureFrontDoor.Backend", regexp.MustCompile(`^[A-Za-z][\w.-]*$`))
+	prefixID       = setting.Checked("resource ID", "use the resource ID of a public IP prefix", idPattern("Microsoft.Network/publicIPPrefixes", "").MatchString)
+	dnsLabel       = setting.Checked("DNS label", "use 3 to 63 lower-case letters, digits and hyphens, starting with a letter", regexp.MustCompile(`^([a-z][a-z0-9-]{1,61}[a-z0-9])?$`).MatchString)
+	serviceTagName = setting.Checked("service tag", "use a service tag such as AzureFrontDoor.Backend", regexp.MustCompile(`^[A-Za-z][\w.-]*$`).MatchString)
 )
 
 func addressOf(f family) setting.Parser[netip.Addr] {

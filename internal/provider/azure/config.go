@@ -1,7 +1,6 @@
 package azure
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -98,7 +97,7 @@ func (f *secretFlags) file(ctx context.Context, env cloud.Env) (setting.File, er
 	if !ok {
 		return setting.File{}, fault.Invalidf("%s has no key %q; set --cloud-config-key", name, f.key)
 	}
-	return setting.Decode(name, bytes.NewReader(text), setting.MaxFileSize)
+	return setting.DecodeBytes(name, text)
 }
 
 // readConfig reads file, and lets the environment override its credentials.

@@ -3,7 +3,6 @@ package azure
 import (
 	"cmp"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -48,14 +47,8 @@ func validShareName(name string) bool {
 	return len(name) >= 3 && len(name) <= 63 && fileShareName.MatchString(name)
 }
 
-// lowerName accepts nothing, or what valid accepts once it is in lower case.
 func lowerName(cure string, valid func(string) bool) setting.Parser[string] {
-	return setting.Parser[string]{Type: "name", Parse: func(text string) (string, error) {
-		if text = strings.ToLower(strings.TrimSpace(text)); text != "" && !valid(text) {
-			return "", errors.New(cure)
-		}
-		return text, nil
-	}}
+	return setting.Checked("name", cure, valid).Lower()
 }
 
 func (a *shareAccess) table() setting.Table {

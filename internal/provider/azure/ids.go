@@ -1,7 +1,6 @@
 package azure
 
 import (
-	"errors"
 	"path"
 	"regexp"
 	"slices"
@@ -30,12 +29,7 @@ const segment = `[\pL\pN_.()-]{0,89}[\pL\pN_()-]`
 var validName = regexp.MustCompile(`^` + segment + `$`)
 
 // resourceName accepts only what can stand as one segment of a URL, or nothing.
-var resourceName = setting.Parser[string]{Type: "name", Parse: func(text string) (string, error) {
-	if text = strings.TrimSpace(text); text != "" && !validName.MatchString(text) {
-		return "", errors.New("use a name of at most 90 letters, digits and _.()- that does not end in a dot")
-	}
-	return text, nil
-}}
+var resourceName = setting.Checked("name", "use a name of at most 90 letters, digits and _.()- that does not end in a dot", validName.MatchString)
 
 // idPattern matches the ID of a resource. Its first three groups are the
 // subscription, the resource group and the name.

@@ -1,7 +1,6 @@
 package azure
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -69,7 +68,7 @@ func readEnvironment(env cloud.Env, path string) (e environment, err error) {
 	if err != nil {
 		return e, fmt.Errorf("AZURE_ENVIRONMENT_FILEPATH: %w", err)
 	}
-	file, err := setting.Decode(path, bytes.NewReader(data), setting.MaxFileSize)
+	file, err := setting.DecodeBytes(path, data)
 	if err != nil {
 		return e, err
 	}

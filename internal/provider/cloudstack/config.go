@@ -22,12 +22,8 @@ type config struct {
 var (
 	uuidForm = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
-	projectParser = setting.Parser[string]{Type: "UUID", Parse: func(text string) (string, error) {
-		if text = strings.ToLower(strings.TrimSpace(text)); text != "" && !uuidForm.MatchString(text) {
-			return "", errors.New("use the project's ID, which is a UUID, and not its name")
-		}
-		return text, nil
-	}}
+	projectParser = setting.Checked("UUID", "use the project's ID, which is a UUID, and not its name", uuidForm.MatchString).Lower()
+
 	endpointParser = setting.Parser[*url.URL]{Type: "URL", Parse: func(text string) (*url.URL, error) {
 		text, err := setting.URL.Parse(text)
 		if err != nil || text == "" {

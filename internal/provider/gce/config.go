@@ -1,7 +1,6 @@
 package gce
 
 import (
-	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -105,11 +104,5 @@ func nameOrLink(collection string) setting.Parser[string] {
 
 // matching accepts nothing, or text that fits pattern. Such values go into URLs and filters.
 func matching(kind, pattern, cure string) setting.Parser[string] {
-	whole := regexp.MustCompile(`^(?:` + pattern + `)?$`)
-	return setting.Parser[string]{Type: kind, Parse: func(text string) (string, error) {
-		if text = strings.TrimSpace(text); whole.MatchString(text) {
-			return text, nil
-		}
-		return "", errors.New(cure)
-	}}
+	return setting.Checked(kind, cure, regexp.MustCompile(`^(?:`+pattern+`)$`).MatchString)
 }

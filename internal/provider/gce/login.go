@@ -1,7 +1,6 @@
 package gce
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -177,7 +176,7 @@ func defaultLogin(ctx context.Context, env cloud.Env, server metadataServer) (to
 }
 
 func fileLogin(ctx context.Context, name string, data []byte, server metadataServer) (tokenFetcher, error) {
-	file, err := setting.Decode(name, bytes.NewReader(data), setting.MaxFileSize)
+	file, err := setting.DecodeBytes(name, data)
 	if err != nil {
 		return nil, err
 	}

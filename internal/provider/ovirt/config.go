@@ -40,20 +40,9 @@ func (c *config) connection(urlKey string) setting.Table {
 		{Name: "username", Value: setting.Into(&c.username, setting.Trimmed), Default: "admin@internal", Help: "The user, with its profile."},
 		{Name: "password", Value: setting.Into(&c.password, setting.String), Secret: true, Help: "Required."},
 		{Name: "cafile", Value: setting.Into(&c.caFile, setting.Trimmed), Help: "PEM certificates to trust in place of the system's."},
-		{Name: "insecure", Value: setting.Into(&c.insecure, blankIsFalse), Default: "false", Help: "Accept any certificate."},
+		{Name: "insecure", Value: setting.Into(&c.insecure, setting.Bool.OrBlank()), Default: "false", Help: "Accept any certificate."},
 	}
 }
-
-var blankIsFalse = func() setting.Parser[bool] {
-	p := setting.Bool
-	p.Parse = func(text string) (bool, error) {
-		if strings.TrimSpace(text) == "" {
-			return false, nil
-		}
-		return setting.Bool.Parse(text)
-	}
-	return p
-}()
 
 func (c *config) search(key string) setting.Setting {
 	return setting.Setting{Name: key, Value: setting.Into(&c.filter, setting.Trimmed), Help: "The search that finds the cluster's VMs, such as `tag=k8s`. All VMs by default."}

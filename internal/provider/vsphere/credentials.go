@@ -96,7 +96,7 @@ func readDirectory(env cloud.Env, dir string) (map[string][]byte, error) {
 func credentialIn(env cloud.Env, source string, data map[string][]byte, server string) (credential, error) {
 	values := map[string]string{}
 	for key, content := range data {
-		file, err := setting.Decode(source, strings.NewReader(string(content)), setting.MaxFileSize)
+		file, err := setting.DecodeBytes(source, content)
 		if err != nil {
 			return credential{}, err
 		}

@@ -65,12 +65,8 @@ var (
 	families = setting.OneOf(ipv4, ipv6)
 	cidrs    = setting.List(setting.CIDR)
 	// ports reads an empty value as 0, which inherits.
-	ports = setting.Parser[int]{Type: "1 to 65535", Parse: func(text string) (int, error) {
-		if strings.TrimSpace(text) == "" {
-			return 0, nil
-		}
-		return setting.Int(1, 65535).Parse(text)
-	}}
+	ports = setting.Int(1, 65535).OrBlank()
+
 	thumbprints = setting.Parser[[]byte]{Type: "SHA-1 or SHA-256 in hex", Parse: func(text string) ([]byte, error) {
 		sum, err := hex.DecodeString(strings.ReplaceAll(strings.TrimSpace(text), ":", ""))
 		if err != nil || !slices.Contains([]int{0, 20, 32}, len(sum)) {
