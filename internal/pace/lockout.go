@@ -3,11 +3,10 @@ package pace
 import (
 	"crypto/sha256"
 	"fmt"
-	"maps"
-	"sync"
 	"time"
 
 	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/snapshot"
 )
 
 // loginPause keeps within the usual policy of five failures in three minutes.
@@ -17,35 +16,19 @@ const loginPause = time.Minute
 // them locks the account for all its users. It should outlive each opening of a
 // cloud. The zero value is ready to use.
 type Logins struct {
-	mu       sync.Mutex
-	refusals map[[sha256.Size]byte]refusal
-}
-
-type refusal struct {
-	at  time.Time
-	err error
+	refusals snapshot.Memo[[sha256.Size]byte, error]
 }
 
 // Try runs login, unless it was Denied with the same credentials a moment ago:
 // then that error is returned again.
 func (l *Logins) Try(login func() error, credentials ...string) error {
 	key := sha256.Sum256(fmt.Appendf(nil, "%q", credentials))
-	l.mu.Lock()
-	maps.DeleteFunc(l.refusals, func(_ [sha256.Size]byte, r refusal) bool { return time.Since(r.at) >= loginPause })
-	last := l.refusals[key]
-	l.mu.Unlock()
-	if last.err != nil {
-		return last.err
+	if err := l.refusals.Get(key); err != nil {
+		return err
 	}
-
 	err := login()
 	if fault.Is(err, fault.Denied) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.refusals == nil {
-			l.refusals = map[[sha256.Size]byte]refusal{}
-		}
-		l.refusals[key] = refusal{time.Now(), err}
+		l.refusals.Put(key, err, loginPause)
 	}
 	return err
 }

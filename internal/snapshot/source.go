@@ -1,4 +1,4 @@
-// Package snapshot lets many jobs share one read of the cloud.
+// Package snapshot lets many jobs share one read of the cloud, or one of its answers.
 package snapshot
 
 import (

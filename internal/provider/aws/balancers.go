@@ -23,7 +23,7 @@ type balancers struct {
 	groups  *plan.Shared[groups, nodeClaim]
 	subnets *snapshot.Source[subnets]
 	// denied holds the optional reads that were refused lately.
-	denied    memo
+	denied    snapshot.Memo[string, bool]
 	blindTags blindTags
 }
 

@@ -211,11 +211,11 @@ func (b *balancers) observeNetworkTags(ctx context.Context, seen *observed) erro
 
 // optionally makes a read that upstream's IAM policy does not allow.
 func (b *balancers) optionally(what string, read func() error) (denied bool, err error) {
-	if b.denied.has(what) {
+	if b.denied.Get(what) {
 		return true, nil
 	}
 	if err = read(); hasCode(err, "AccessDenied") {
-		b.denied.add(what, denialAge)
+		b.denied.Put(what, true, denialAge)
 		return true, nil
 	}
 	return false, err

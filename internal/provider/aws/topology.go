@@ -16,6 +16,7 @@ import (
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/snapshot"
 )
 
 const (
@@ -95,7 +96,7 @@ func (i *instances) Decorate(ctx context.Context, plain []*cloud.Instance) []*cl
 type topology struct {
 	client *client
 	// absent holds the instance types that have none, and wholeRegion.
-	absent memo
+	absent snapshot.Memo[string, bool]
 }
 
 const wholeRegion = "*"
@@ -105,8 +106,8 @@ func (t *topology) expected(instance *cloud.Instance) bool {
 }
 
 func (t *topology) possible(instance *cloud.Instance) bool {
-	return instance.Type != "" && !t.absent.has(wholeRegion) &&
-		(t.expected(instance) || acceleratedTypes.MatchString(instance.Type) && !t.absent.has(instance.Type))
+	return instance.Type != "" && !t.absent.Get(wholeRegion) &&
+		(t.expected(instance) || acceleratedTypes.MatchString(instance.Type) && !t.absent.Get(instance.Type))
 }
 
 // read returns the network nodes above each instance, from the top. With an
@@ -121,7 +122,7 @@ func (t *topology) read(ctx context.Context, all []*cloud.Instance) (map[string]
 			})
 		if hasCode(err, "UnsupportedOperation", "UnauthorizedOperation") {
 			klog.FromContext(ctx).Info("Nodes get no network topology labels", "reason", err)
-			t.absent.add(wholeRegion, noTopologyAge)
+			t.absent.Put(wholeRegion, true, noTopologyAge)
 			return layers, nil
 		}
 		if err != nil {
@@ -132,7 +133,7 @@ func (t *topology) read(ctx context.Context, all []*cloud.Instance) (map[string]
 		}
 		for _, instance := range batch {
 			if layers[instance.ID] == nil {
-				t.absent.add(instance.Type, noTopologyAge)
+				t.absent.Put(instance.Type, true, noTopologyAge)
 			}
 		}
 	}

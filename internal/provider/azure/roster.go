@@ -10,6 +10,7 @@ import (
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/slice"
+	"github.com/hawser/hawser/internal/snapshot"
 )
 
 const (
@@ -22,10 +23,11 @@ const (
 // roster keeps the newest backends that any Service has brought, so that a slow
 // Service cannot take the shared pools back in time.
 type roster struct {
-	mu      sync.Mutex
-	newest  *cloud.Backends
-	former  map[string]departure
-	refused map[string]refusal
+	refused snapshot.Memo[string, refusal]
+
+	mu     sync.Mutex
+	newest *cloud.Backends
+	former map[string]departure
 }
 
 type departure struct {
@@ -36,7 +38,6 @@ type departure struct {
 type refusal struct {
 	node string
 	err  error
-	at   time.Time
 }
 
 // members is a roster at one moment.
@@ -55,7 +56,7 @@ type members struct {
 func membership(poolID, configID string) string { return strings.ToLower(poolID + " " + configID) }
 
 func newRoster() *roster {
-	return &roster{former: map[string]departure{}, refused: map[string]refusal{}}
+	return &roster{former: map[string]departure{}}
 }
 
 func (r *roster) update(backends *cloud.Backends) {
@@ -79,8 +80,7 @@ func (r *roster) members() *members {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.DeleteFunc(r.former, func(_ string, d departure) bool { return time.Since(d.at) > rememberFor })
-	maps.DeleteFunc(r.refused, func(_ string, f refusal) bool { return time.Since(f.at) > shunFor })
-	m := &members{Backends: r.newest, refused: maps.Clone(r.refused), refuse: r.refuse}
+	m := &members{Backends: r.newest, refused: r.refused.All(), refuse: r.refuse}
 	if r.newest != nil {
 		m.dismissed = slices.Clone(r.newest.Excluded)
 	}
@@ -91,9 +91,7 @@ func (r *roster) members() *members {
 }
 
 func (r *roster) refuse(membership, node string, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.refused[membership] = refusal{node, err, time.Now()}
+	r.refused.Put(membership, refusal{node, err}, shunFor)
 }
 
 func (m *members) notices() []plan.Notice {

@@ -37,7 +37,8 @@ type client struct {
 	container *container.Service
 	calls     *pace.Caller
 	tokens    tokens
-	refused   refusals
+	// refused holds the balancers that were lately refused an edit in place.
+	refused snapshot.Memo[string, bool]
 }
 
 func connect(ctx context.Context, env cloud.Env, conf *config) (*client, error) {
@@ -46,7 +47,7 @@ func connect(ctx context.Context, env cloud.Env, conf *config) (*client, error) 
 	if err != nil {
 		return nil, err
 	}
-	c := &client{calls: env.Calls, tokens: tokens{snapshot.New(login)}, refused: refusals{at: map[string]time.Time{}}}
+	c := &client{calls: env.Calls, tokens: tokens{snapshot.New(login)}}
 	transport := &http.Client{Transport: zoneSpotter{env.Transport(nil)}}
 	if c.compute, err = compute.New(transport); err != nil { //nolint:staticcheck // NewService reads the process's environment.
 		return nil, err
