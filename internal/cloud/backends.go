@@ -44,6 +44,9 @@ func (b *Backends) MayRemove(keys ...string) bool {
 	return !b.Partial && !slices.ContainsFunc(keys, func(key string) bool { return b.Doubtful[strings.ToLower(key)] })
 }
 
+// InDoubt reports whether some Node that should be a backend may be missing.
+func (b *Backends) InDoubt() bool { return b.Partial || len(b.Doubtful) > 0 }
+
 // Where returns the backends that keep accepts.
 func (b *Backends) Where(keep func(Backend) bool) *Backends {
 	narrowed := *b

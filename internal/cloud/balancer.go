@@ -89,8 +89,11 @@ type Proposal struct {
 	// applied in full, and reads afresh if its plan fails. The proposal that it
 	// returns needs only Plan, Notices and the next Follow. If Follow is nil, or
 	// returns nil, a Node change is an Ensure.
-	Follow func(context.Context, *Backends) (*Proposal, error)
+	Follow Follower
 }
+
+// Follower plans a change of backends.
+type Follower func(context.Context, *Backends) (*Proposal, error)
 
 // Outcome is what to publish on the Service.
 type Outcome struct {

@@ -117,6 +117,9 @@ func BalancerName(svc *v1.Service) string {
 	return name[:min(len(name), 32)]
 }
 
+// BalancerNamePattern is a regular expression for any BalancerName.
+const BalancerNamePattern = `a[0-9a-f]{31}`
+
 // Key is a Service's namespace/name.
 func Key(svc *v1.Service) string { return svc.Namespace + "/" + svc.Name }
 
@@ -137,7 +140,14 @@ func SourceRanges(svc *v1.Service) ([]netip.Prefix, error) {
 	return slices.Compact(ranges), nil
 }
 
-// HealthCheckPort returns the node port that answers HTTP /healthz under
+// kube-proxy answers health checks at HealthPath: on KubeProxyHealthPort for the
+// Node, and on a Service's HealthCheckPort for its pods there.
+const (
+	HealthPath          = "/healthz"
+	KubeProxyHealthPort = 10256
+)
+
+// HealthCheckPort returns the node port that answers health checks under
 // externalTrafficPolicy: Local, or 0.
 func HealthCheckPort(svc *v1.Service) int32 {
 	if svc.Spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal {

@@ -87,7 +87,7 @@ func (b *balancers) propose(p *planner) *cloud.Proposal {
 
 // follower plans changes of Nodes with no read, for as long as the Nodes are in
 // the same security groups as were, which the last full plan opened.
-func (b *balancers) follower(r *roster, all groups, were *cloud.Backends) func(context.Context, *cloud.Backends) (*cloud.Proposal, error) {
+func (b *balancers) follower(r *roster, all groups, were *cloud.Backends) cloud.Follower {
 	c := b.client.cluster
 	opened, unclear := all.nodeGroupsOf(r.eligible(were).Nodes, c)
 	// Every Service holds a follower, so it keeps only the groups that matter to it.
@@ -95,12 +95,12 @@ func (b *balancers) follower(r *roster, all groups, were *cloud.Backends) func(c
 	maps.DeleteFunc(tagged, func(_ string, g *group) bool {
 		return !c.tagged(g.tags) || strings.HasPrefix(g.name, classicGroupPrefix)
 	})
-	doubted := inDoubt(were)
+	doubted := were.InDoubt()
 
-	var follow func(context.Context, *cloud.Backends) (*cloud.Proposal, error)
+	var follow cloud.Follower
 	follow = func(_ context.Context, now *cloud.Backends) (*cloud.Proposal, error) {
 		needed, unclearNow := tagged.nodeGroupsOf(r.eligible(now).Nodes, c)
-		changed := !slices.Equal(needed, opened) || len(without(unclearNow, unclear)) > 0 || doubted && !inDoubt(now)
+		changed := !slices.Equal(needed, opened) || len(without(unclearNow, unclear)) > 0 || doubted && !now.InDoubt()
 		if changed && !c.config.leaveNodeGroups {
 			return nil, nil
 		}

@@ -9,11 +9,6 @@ import (
 	"github.com/hawser/hawser/internal/cloud"
 )
 
-const (
-	healthzPath         = "/healthz"
-	kubeProxyHealthPort = 10256
-)
-
 // healthCheck is how a load balancer probes Nodes.
 type healthCheck struct {
 	protocol string
@@ -67,7 +62,7 @@ func (h healthCheck) usualTimeout() int32 {
 // httpProbe returns kube-proxy's HTTP probe, if the Service uses one.
 func (s *spec) httpProbe(cfg *config) (probe healthCheck, local bool) {
 	if port := cloud.HealthCheckPort(s.svc); port != 0 {
-		return healthCheck{protocol: "HTTP", port: itoa(port), path: healthzPath}, true
+		return healthCheck{protocol: "HTTP", port: itoa(port), path: cloud.HealthPath}, true
 	}
 	if cfg.probeMode == probeShared {
 		return healthCheck{protocol: "HTTP", port: itoa(cfg.probePort), path: cfg.probePath}, false

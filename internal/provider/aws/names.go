@@ -8,6 +8,8 @@ import (
 	"hash"
 	"regexp"
 	"strings"
+
+	"github.com/hawser/hawser/internal/cloud"
 )
 
 // These names are upstream's. Each controller finds what the other made by
@@ -32,7 +34,7 @@ const sharedSourcePrefix = "kubernetes.io/rule/elb/cluster="
 
 var (
 	notAlphanumeric = regexp.MustCompile(`[^[:alnum:]]`)
-	balancerName    = regexp.MustCompile(`^a[0-9a-f]{31}$`)
+	balancerName    = regexp.MustCompile(`^` + cloud.BalancerNamePattern + `$`)
 	hashedName      = regexp.MustCompile(`^k8s-[[:alnum:]]{1,8}-[[:alnum:]]{1,8}-[0-9a-f]{10}$`)
 )
 

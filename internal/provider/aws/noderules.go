@@ -37,7 +37,7 @@ func (p *planner) nodeGroups() []string {
 	if len(unclear) > 0 && !p.cluster.config.leaveNodeGroups {
 		p.warn("NoNodeSecurityGroup", unclearGroups(unclear, p.cluster))
 	}
-	if inDoubt(p.request.Backends) {
+	if p.request.Backends.InDoubt() {
 		// A Node that could not be read may be in any group that is open now.
 		for _, g := range p.seen.groups.sorted() {
 			if p.cluster.tagged(g.tags) && slices.ContainsFunc(g.rules, p.opensForUs) {
@@ -47,8 +47,6 @@ func (p *planner) nodeGroups() []string {
 	}
 	return ids
 }
-
-func inDoubt(b *cloud.Backends) bool { return b.Partial || len(b.Doubtful) > 0 }
 
 // opensForUs reports whether a rule lets in a load balancer that the Service has.
 func (p *planner) opensForUs(r rule) bool {

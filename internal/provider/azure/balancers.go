@@ -105,7 +105,7 @@ func (b *balancers) Plan(ctx context.Context, req cloud.Request) (*cloud.Proposa
 	return proposal, nil
 }
 
-func (b *balancers) follow(c claim) func(context.Context, *cloud.Backends) (*cloud.Proposal, error) {
+func (b *balancers) follow(c claim) cloud.Follower {
 	return func(ctx context.Context, backends *cloud.Backends) (*cloud.Proposal, error) {
 		b.roster.update(backends)
 		seen, err := b.fleet.Get(ctx, followAge)

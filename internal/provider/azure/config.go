@@ -119,7 +119,7 @@ func readConfig(env cloud.Env, file setting.File) (*config, error) {
 		*group = cmp.Or(*group, c.group)
 	}
 	c.balancerName = cmp.Or(c.balancerName, env.ClusterName)
-	c.sharedProbePort, c.sharedProbePath = cmp.Or(c.sharedProbePort, 10256), cmp.Or(c.sharedProbePath, "/healthz")
+	c.sharedProbePort, c.sharedProbePath = cmp.Or(c.sharedProbePort, cloud.KubeProxyHealthPort), cmp.Or(c.sharedProbePath, cloud.HealthPath)
 	c.tags = withTags(c.tags, c.tagsMap)
 	maps.DeleteFunc(c.tags, func(key, _ string) bool { return reservedTag(key) })
 

@@ -215,7 +215,7 @@ func TestReadsDoNotGrowWithMachines(t *testing.T) {
 }
 
 func TestGenerationOneUUID(t *testing.T) {
-	wantText(t, "UUIDs", systemUUIDs("090556da-d4fa-764f-a9f1-63614eda019a"), "[090556da-d4fa-764f-a9f1-63614eda019a da560509-fad4-4f76-a9f1-63614eda019a]")
+	wantText(t, "UUIDs", cloud.BothByteOrders("090556da-d4fa-764f-a9f1-63614eda019a"), "[090556da-d4fa-764f-a9f1-63614eda019a da560509-fad4-4f76-a9f1-63614eda019a]")
 }
 
 func TestDisks(t *testing.T) {

@@ -113,7 +113,7 @@ func (c *config) describe(m machine, interfaces map[string]networkInterface, add
 	instance := &cloud.Instance{
 		ID: id, ProviderID: "azure://" + strings.Replace(m.ID, "/"+group+"/providers/", "/"+strings.ToLower(group)+"/providers/", 1),
 		Incarnation: m.Props.UUID, Scope: c.scope(), Member: regionName(m.Location) == c.location,
-		State: powerState(m, view), UUIDs: systemUUIDs(m.Props.UUID),
+		State: powerState(m, view), UUIDs: cloud.BothByteOrders(m.Props.UUID), // Generation 1 reports the second.
 		Type: m.Props.Hardware.Size, Region: regionName(m.Location), Zone: strconv.Itoa(view.FaultDomain),
 	}
 	for _, name := range names {
@@ -192,19 +192,4 @@ func powerState(m machine, view instanceView) cloud.State {
 	default:
 		return cloud.Running
 	}
-}
-
-// systemUUIDs adds the form with the first three fields' bytes reversed, which
-// a generation 1 machine reports.
-func systemUUIDs(id string) []string {
-	fields := strings.Split(id, "-")
-	if len(fields) != 5 {
-		return nil
-	}
-	for i, field := range fields[:3] {
-		pairs := slices.Collect(slices.Chunk([]byte(field), 2))
-		slices.Reverse(pairs)
-		fields[i] = string(slices.Concat(pairs...))
-	}
-	return []string{id, strings.Join(fields, "-")}
 }

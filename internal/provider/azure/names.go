@@ -9,6 +9,8 @@ import (
 	"unicode"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/hawser/hawser/internal/cloud"
 )
 
 // These names are upstream's, so that each controller adopts the other's resources.
@@ -21,7 +23,7 @@ const (
 	longestStem = longestName - len(ipv6Suffix)
 )
 
-var ownerPattern = regexp.MustCompile(`^a[0-9a-f]{31}`)
+var ownerPattern = regexp.MustCompile(`^` + cloud.BalancerNamePattern)
 
 // ownerOf returns the BalancerName that a frontend's, rule's or probe's name
 // starts with, or "" if it is no Service's.

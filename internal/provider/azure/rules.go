@@ -74,7 +74,7 @@ func (c *config) probeFor(s *spec, f family, port v1.ServicePort) *probe {
 	// With the PROXY protocol, probes carry a header that kube-proxy does not read.
 	case local != 0 && (!s.link.create || !s.link.proxy) && (!tcp || options.probePort == ""):
 		timing := s.perPort[local].over(s.probe)
-		return &probe{Name: s.ruleName(f, v1.ProtocolTCP, local), Props: probeProps{Protocol: "Http", Port: local, Path: "/healthz", Interval: timing.interval, Threshold: timing.threshold}}
+		return &probe{Name: s.ruleName(f, v1.ProtocolTCP, local), Props: probeProps{Protocol: "Http", Port: local, Path: cloud.HealthPath, Interval: timing.interval, Threshold: timing.threshold}}
 	case !tcp:
 		return nil
 	}

@@ -71,7 +71,7 @@ func (b *balancers) keepServing(ctx context.Context, o *owner, backends *cloud.B
 }
 
 // follow plans a change of backends with no read.
-func (b *balancers) follow(pools []pool) func(context.Context, *cloud.Backends) (*cloud.Proposal, error) {
+func (b *balancers) follow(pools []pool) cloud.Follower {
 	return func(_ context.Context, backends *cloud.Backends) (*cloud.Proposal, error) {
 		var steps builder
 		next := make([]pool, len(pools))

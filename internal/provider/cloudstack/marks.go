@@ -67,7 +67,7 @@ func (i aclItem) mark() mark      { return markOf(i.Tags, i.Reason) }
 func (r rule) mark() mark         { return markOf(r.Tags, r.Description) }
 
 // ruleName fits upstream's names, and the in-tree provider's, which had no protocol.
-var ruleName = regexp.MustCompile(`^(a[0-9a-f]{31})(?:-(?:tcp|udp|tcp-proxy))?-[0-9]+$`)
+var ruleName = regexp.MustCompile(`^(` + cloud.BalancerNamePattern + `)(?:-(?:tcp|udp|tcp-proxy))?-[0-9]+$`)
 
 // balancer returns the name of the balancer that the rule is part of, or "".
 func (r rule) balancer() string {

@@ -117,7 +117,7 @@ type standing struct {
 }
 
 // follow writes only members. A new network tag or group is rare, and takes a full plan.
-func (b *balancers) follow(m *commons, last standing) func(context.Context, *cloud.Backends) (*cloud.Proposal, error) {
+func (b *balancers) follow(m *commons, last standing) cloud.Follower {
 	return func(ctx context.Context, backends *cloud.Backends) (*cloud.Proposal, error) {
 		n, next := enlist(backends, b.conf.nodeTags), last
 		if !slices.Equal(n.targets.over(last.tags), last.tags) {

@@ -43,7 +43,7 @@ func enlist(all *cloud.Backends, nodeTags []string) nodes {
 		n.targets.tags = slice.Distinct(nodeTags)
 		return n
 	}
-	n.targets = targets{tags: slice.Distinct(own), partial: all.Partial || len(all.Doubtful) > 0 || len(untagged) > 0}
+	n.targets = targets{tags: slice.Distinct(own), partial: all.InDoubt() || len(untagged) > 0}
 	if len(untagged) > 0 {
 		n.notices = append(n.notices, plan.Notice{Reason: "UntaggedNodes",
 			Message: "Firewall rules may not reach these Nodes, whose instances have no network tag that their name starts with; set node-tags in the cloud config: " + plan.List(untagged)})

@@ -14,11 +14,9 @@ import (
 	"github.com/hawser/hawser/internal/slice"
 )
 
-const balancerPattern = `a[0-9a-f]{31}`
-
 var (
 	// ownName finds the balancer's name in that of one of its resources.
-	ownName = regexp.MustCompile(`^(?:k8s-(?:fw-)?)?(` + balancerPattern + `)(?:-deny|-hc|-http-hc)?$`)
+	ownName = regexp.MustCompile(`^(?:k8s-(?:fw-)?)?(` + cloud.BalancerNamePattern + `)(?:-deny|-hc|-http-hc)?$`)
 	// sharedLink finds the cluster ID in the name of a shared resource.
 	sharedLink = regexp.MustCompile(`^k8s-(?:ig--([a-z0-9]+)(?:-[0-9a-f]{6})?|([a-z0-9]+)-(?:node|internal-.*))$`)
 )
@@ -55,7 +53,7 @@ func (b *balancers) Owned(ctx context.Context) ([]cloud.Owned, error) {
 	}
 	id, check := m.id, m.id.sharedCheck()
 	shared := append(id.sharedBackends(), check, external.checkFirewall(check), internal.checkFirewall(check))
-	all, err := b.holdings(ctx, like("name", "(k8s-(fw-)?)?"+balancerPattern+".*|"+anyOf(shared)))
+	all, err := b.holdings(ctx, like("name", "(k8s-(fw-)?)?"+cloud.BalancerNamePattern+".*|"+anyOf(shared)))
 	if err != nil {
 		return nil, err
 	}

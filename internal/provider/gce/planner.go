@@ -140,7 +140,7 @@ func (p *planner) allow(name string) firewall {
 }
 
 func (p *planner) planProbes(h hold) error {
-	name, port := p.checkName(), cmp.Or(p.localPort, kubeProxyPort)
+	name, port := p.checkName(), cmp.Or(p.localPort, cloud.KubeProxyHealthPort)
 	rule := p.allow(p.scheme.checkFirewall(name))
 	rule.protocol, rule.ports, rule.sources = "tcp", []string{strconv.FormatInt(port, 10)}, p.probeRanges()
 	var description string

@@ -26,9 +26,6 @@ const (
 	poolAnnotation    = "networking.gke.io/target-pool"
 	backendAnnotation = "networking.gke.io/backend-service"
 
-	// kubeProxyPort answers health checks under externalTrafficPolicy: Cluster.
-	kubeProxyPort = 10256
-
 	// A firewall rule's limits.
 	maxFirewallPorts, maxFirewallRanges = 100, 5000
 )

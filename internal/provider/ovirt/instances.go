@@ -43,19 +43,19 @@ func newInstances(c *client) *instances {
 func (*instances) ID(providerID string) (string, bool) {
 	scheme, rest, qualified := strings.Cut(strings.ToLower(providerID), "://")
 	if !qualified {
-		id := canonical(providerID)
+		id := cloud.CanonicalUUID(providerID)
 		return id, id != ""
 	}
 	if scheme != "ovirt" && scheme != "ovirt-cloud-provider" {
 		return "", false
 	}
-	return canonical(strings.TrimLeft(rest, "/")), true
+	return cloud.CanonicalUUID(strings.TrimLeft(rest, "/")), true
 }
 
 func (c *client) listVMs(ctx context.Context, query url.Values) ([]vm, error) {
 	list, err := get[vmList](ctx, c, "vms", query)
 	for i, v := range list.VMs {
-		if list.VMs[i].ID = canonical(v.ID); list.VMs[i].ID == "" {
+		if list.VMs[i].ID = cloud.CanonicalUUID(v.ID); list.VMs[i].ID == "" {
 			return nil, fmt.Errorf("the engine lists VM %q with no valid ID", v.Name)
 		}
 	}
@@ -123,7 +123,7 @@ func (x *instances) Find(ctx context.Context, nodes []*v1.Node) ([]*cloud.Instan
 	}
 	uuids, labels := map[string]bool{}, map[string]bool{}
 	for _, node := range nodes {
-		uuids[canonical(node.Status.NodeInfo.SystemUUID)], labels[firstLabel(node.Name)] = true, true
+		uuids[cloud.CanonicalUUID(node.Status.NodeInfo.SystemUUID)], labels[firstLabel(node.Name)] = true, true
 	}
 	return x.complete(ctx, slice.Filter(vms, func(v vm) bool {
 		return uuids[v.ID] || labels[firstLabel(v.Name)] || labels[firstLabel(v.FQDN)]

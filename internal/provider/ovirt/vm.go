@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/hawser/hawser/internal/cloud"
@@ -53,15 +52,6 @@ type (
 		Name string `json:"name"`
 	}
 )
-
-// canonical returns a UUID in lower case with hyphens, or "" for anything else.
-func canonical(text string) string {
-	parsed, err := uuid.Parse(strings.TrimSpace(text))
-	if err != nil {
-		return ""
-	}
-	return parsed.String()
-}
 
 func (v vm) state() cloud.State {
 	switch v.Status {

@@ -30,7 +30,7 @@ type instances struct {
 // ID takes a bare UUID too, as upstream does.
 func (*instances) ID(providerID string) (string, bool) {
 	rest, prefixed := strings.CutPrefix(strings.ToLower(providerID), providerPrefix)
-	id := canonical(strings.TrimLeft(rest, "/"))
+	id := cloud.CanonicalUUID(strings.TrimLeft(rest, "/"))
 	return id, prefixed || id != ""
 }
 
@@ -60,7 +60,7 @@ func (x *instances) Find(ctx context.Context, nodes []*v1.Node) ([]*cloud.Instan
 	byUUID := indexed(members)
 	found := make([]*cloud.Instance, len(nodes))
 	for i, node := range nodes {
-		found[i] = cmp.Or(byUUID[canonical(node.Status.NodeInfo.SystemUUID)],
+		found[i] = cmp.Or(byUUID[cloud.CanonicalUUID(node.Status.NodeInfo.SystemUUID)],
 			&cloud.Instance{ID: node.Name, Names: []string{node.Name}, State: cloud.Unknown, NotReady: outOfSight(failures)})
 	}
 	return found, nil
@@ -148,7 +148,7 @@ func (v vm) nameless() bool { return v.uuid == "" && v.hidden() != "" }
 func inBothOrders(ids []string) map[string]bool {
 	set := map[string]bool{}
 	for _, id := range ids {
-		for _, form := range bothOrders(id) {
+		for _, form := range cloud.BothByteOrders(id) {
 			set[form] = true
 		}
 	}
@@ -207,7 +207,7 @@ func (placement) Native() {}
 
 func (x *instances) describe(v vm) *cloud.Instance {
 	instance := &cloud.Instance{
-		ID: v.uuid, ProviderID: providerPrefix + v.uuid, UUIDs: bothOrders(v.uuid),
+		ID: v.uuid, ProviderID: providerPrefix + v.uuid, UUIDs: cloud.BothByteOrders(v.uuid),
 		Scope: v.scope, Member: v.home.member, State: v.state(), Labels: x.labels,
 		Type: instanceType(property[int32](v.object, "summary.config.numCpu"), property[int32](v.object, "summary.config.memorySizeMB"),
 			property[string](v.object, "summary.config.guestId")),

@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	cloudapi "k8s.io/cloud-provider/api"
 
+	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/kube"
 	"github.com/hawser/hawser/internal/sim"
 	vspheresim "github.com/hawser/hawser/internal/sim/vsphere"
@@ -35,7 +36,7 @@ func TestProviderIDForms(t *testing.T) {
 			t.Errorf("ID(%q) = %q, want %q", text, got, want)
 		}
 	}
-	if got := bothOrders(id)[1]; got != "56492e42-22ad-3911-6d72-59cc8f26bc90" {
+	if got := cloud.BothByteOrders(id)[1]; got != "56492e42-22ad-3911-6d72-59cc8f26bc90" {
 		t.Errorf("the guest's byte order is %s", got)
 	}
 }

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/hawser/hawser/internal/cloud"
@@ -51,7 +49,7 @@ type vm struct {
 }
 
 func (s *session) sight(home datacenter, o object) vm {
-	seen := sighting{uuid: cmp.Or(canonical(property[string](o, "summary.config.uuid")), s.sightings[o.Obj].uuid), home: home, at: time.Now()}
+	seen := sighting{uuid: cmp.Or(cloud.CanonicalUUID(property[string](o, "summary.config.uuid")), s.sightings[o.Obj].uuid), home: home, at: time.Now()}
 	if seen.uuid != "" {
 		s.sightings[o.Obj] = seen
 	}
@@ -137,26 +135,4 @@ func (v vm) guest() guest {
 		g.metadata = option(metadataProperty)
 	}
 	return g
-}
-
-// canonical returns a UUID in lower case with hyphens, or "" for anything else.
-func canonical(text string) string {
-	parsed, err := uuid.Parse(strings.TrimSpace(text))
-	if err != nil {
-		return ""
-	}
-	return parsed.String()
-}
-
-// bothOrders returns a canonical UUID, and then the same with the bytes of its
-// first three groups reversed, which is how some guests report it.
-func bothOrders(id string) []string {
-	swapped, err := uuid.Parse(id)
-	if err != nil {
-		return nil
-	}
-	slices.Reverse(swapped[:4])
-	slices.Reverse(swapped[4:6])
-	slices.Reverse(swapped[6:8])
-	return []string{id, swapped.String()}
 }
