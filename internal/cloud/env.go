@@ -1,10 +1,15 @@
 package cloud
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
+	"fmt"
 	"net/http"
 
+	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/pace"
 	"github.com/hawser/hawser/internal/setting"
 )
@@ -48,6 +53,30 @@ func (e Env) ReadConfig(parse func() (setting.Entry, error), table setting.Table
 		e.Warn(warning)
 	}
 	return err
+}
+
+// Roots reads CA files. With none it returns nil, which means the system's roots.
+func (e Env) Roots(paths ...string) (roots *x509.CertPool, _ error) {
+	for _, path := range paths {
+		pem, err := e.ReadFile(path)
+		if err != nil {
+			return nil, fmt.Errorf("reading the CA file: %w", err)
+		}
+		roots = cmp.Or(roots, x509.NewCertPool())
+		if !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
+			return nil, fault.Invalidf("the CA file %s holds no PEM certificate", path)
+		}
+	}
+	return roots, nil
+}
+
+// HTTPClient is for a cloud that has no SDK. It follows no redirect, which would
+// carry a password or a signed request to wherever it leads.
+func (e Env) HTTPClient(trust *tls.Config) *http.Client {
+	return &http.Client{
+		Transport:     e.Transport(trust),
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 }
 
 // Cluster is the little that a provider may ask of Kubernetes. A missing object

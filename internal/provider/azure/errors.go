@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
@@ -62,7 +60,7 @@ func classify(err error) error {
 	}
 	readBody(refused.RawResponse, &body)
 	body.Error.Code, body.Error.status = cmp.Or(body.Error.Code, refused.ErrorCode), refused.StatusCode
-	return fault.After(body.Error.class(), retryAfter(refused.RawResponse.Header), &body.Error)
+	return fault.After(body.Error.class(), fault.RetryAfter(refused.RawResponse.Header), &body.Error)
 }
 
 // readBody leaves into as it is if the body is not JSON, as a proxy's is not.
@@ -89,12 +87,12 @@ func (e *armError) class() fault.Class {
 	// A 404 with no code is not Azure's word that anything is gone.
 	case e.status == http.StatusNotFound && code("NotFound"), strings.Contains(e.Message, "not an active Virtual Machine Scale Set VM instanceId"):
 		return fault.Gone
-	case e.status == http.StatusConflict, e.status == http.StatusPreconditionFailed, code("Canceled", "OperationPreempted"):
+	case code("Canceled", "OperationPreempted"):
 		return fault.Conflict
-	case e.status == http.StatusBadRequest, e.status == http.StatusRequestEntityTooLarge:
+	case e.status == http.StatusRequestEntityTooLarge:
 		return fault.Invalid
 	default:
-		return fault.Unknown
+		return fault.OfStatus(e.status)
 	}
 }
 
@@ -112,17 +110,5 @@ func loginFailure(response *http.Response) error {
 		class = fault.Denied
 	}
 	reason, _, _ := strings.Cut(cmp.Or(body.Description, body.Error, response.Status), "\n")
-	return fault.After(class, retryAfter(response.Header), fmt.Errorf("signing in: %s", strings.TrimSpace(reason)))
-}
-
-// retryAfter reads the header in seconds or as a date, and returns 0 without it.
-func retryAfter(header http.Header) time.Duration {
-	value := header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil {
-		return time.Duration(seconds) * time.Second
-	}
-	if date, err := http.ParseTime(value); err == nil {
-		return max(time.Until(date), 0)
-	}
-	return 0
+	return fault.After(class, fault.RetryAfter(response.Header), fmt.Errorf("signing in: %s", strings.TrimSpace(reason)))
 }

@@ -26,7 +26,7 @@ func (c *client) operate(ctx context.Context, r request) (reply, error) {
 		return last, err
 	}
 	provider, _, _ := strings.Cut(actionOf(r.path, r.method), "/")
-	due := time.Now().Add(retryAfter(last.header))
+	due := time.Now().Add(fault.RetryAfter(last.header))
 	err = work.Poll(ctx, "an operation on "+r.path, func(ctx context.Context) (done bool, err error) {
 		if err := work.Sleep(ctx, time.Until(due)); err != nil {
 			return false, err
@@ -37,7 +37,7 @@ func (c *client) operate(ctx context.Context, r request) (reply, error) {
 			}
 			return false, err
 		}
-		if due = time.Now().Add(retryAfter(last.header)); operation == "" {
+		if due = time.Now().Add(fault.RetryAfter(last.header)); operation == "" {
 			return last.status != http.StatusAccepted, nil
 		}
 		s, err := decode[operationStatus](last)

@@ -50,13 +50,9 @@ func newClient(config *config, env cloud.Env) *client {
 		insecure = &tls.Config{InsecureSkipVerify: true}
 	}
 	c := &client{
-		config: config,
-		calls:  env.Calls,
-		http: &http.Client{
-			Transport: env.Transport(insecure),
-			// A redirect would hand a signed command to another host.
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		},
+		config:       config,
+		calls:        env.Calls,
+		http:         env.HTTPClient(insecure),
 		networks:     map[id]*snapshot.Source[*network]{},
 		acquisitions: map[string]acquisition{},
 	}

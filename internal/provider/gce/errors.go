@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
@@ -56,16 +55,11 @@ func (e *apiError) class() fault.Class {
 	case e.is("resourceNotReady"):
 		return fault.NotReady
 	case e.is("notFound", "resourceNotFound"):
-		// The status alone proves nothing: a proxy or a wrong api-endpoint answers 404 too.
 		return fault.Gone
-	case e.inUse(), e.staleMember(), e.status == http.StatusConflict, e.status == http.StatusPreconditionFailed:
+	case e.inUse(), e.staleMember():
 		return fault.Conflict
-	case e.status == http.StatusUnauthorized, e.status == http.StatusForbidden:
-		return fault.Denied
-	case e.status == http.StatusBadRequest:
-		return fault.Invalid
 	default:
-		return fault.Unknown
+		return fault.OfStatus(e.status)
 	}
 }
 
@@ -81,8 +75,7 @@ func classify(err error) error {
 	if refusal.message == "" {
 		refusal.message = http.StatusText(reply.Code)
 	}
-	seconds, _ := strconv.Atoi(reply.Header.Get("Retry-After"))
-	return fault.After(refusal.class(), time.Duration(seconds)*time.Second, refusal)
+	return fault.After(refusal.class(), fault.RetryAfter(reply.Header), refusal)
 }
 
 // operationError returns why a finished operation failed, or nil.

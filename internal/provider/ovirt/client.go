@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,19 +41,12 @@ type client struct {
 func newClient(env cloud.Env, cfg *config, logins *pace.Logins) (*client, error) {
 	trust := &tls.Config{InsecureSkipVerify: cfg.insecure}
 	if cfg.caFile != "" && !cfg.insecure {
-		pem, err := env.ReadFile(cfg.caFile)
-		if err != nil {
-			return nil, fmt.Errorf("reading cafile: %w", err)
-		}
-		if trust.RootCAs = x509.NewCertPool(); !trust.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
-			return nil, fault.Invalidf("cafile %s holds no PEM certificate", cfg.caFile)
+		var err error
+		if trust.RootCAs, err = env.Roots(cfg.caFile); err != nil {
+			return nil, fmt.Errorf("cafile: %w", err)
 		}
 	}
-	c := &client{config: cfg, calls: env.Calls, http: &http.Client{
-		Transport: env.Transport(trust),
-		// A redirect would carry the password to wherever it leads.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	c := &client{config: cfg, calls: env.Calls, http: env.HTTPClient(trust)}
 	c.token = snapshot.New(func(ctx context.Context) (token string, err error) {
 		err = logins.Try(func() (err error) {
 			token, err = pace.Get(ctx, c.calls, pace.Call{Action: "POST /sso/oauth/token"}, c.login)

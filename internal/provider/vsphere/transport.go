@@ -22,23 +22,15 @@ import (
 )
 
 func tlsConfig(env cloud.Env, e *endpoint) (*tls.Config, error) {
-	config := &tls.Config{InsecureSkipVerify: e.insecure}
-	for _, path := range filepath.SplitList(e.caFile) {
-		pem, err := env.ReadFile(path)
-		if err != nil {
-			return nil, fmt.Errorf("vCenter %s: reading the CA file: %w", e.name, err)
-		}
-		if config.RootCAs == nil {
-			config.RootCAs = x509.NewCertPool()
-		}
-		if !config.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
-			return nil, fault.Invalidf("vCenter %s: the CA file %s holds no PEM certificate", e.name, path)
-		}
+	roots, err := env.Roots(filepath.SplitList(e.caFile)...)
+	if err != nil {
+		return nil, fmt.Errorf("vCenter %s: %w", e.name, err)
 	}
+	config := &tls.Config{InsecureSkipVerify: e.insecure, RootCAs: roots}
 	if len(e.thumbprint) > 0 && !e.insecure {
 		// The standard check would refuse a pinned certificate before this one ran.
 		config.InsecureSkipVerify = true
-		config.VerifyConnection = func(state tls.ConnectionState) error { return pinnedOrTrusted(state, e, config.RootCAs) }
+		config.VerifyConnection = func(state tls.ConnectionState) error { return pinnedOrTrusted(state, e, roots) }
 	}
 	return config, nil
 }
