@@ -20,14 +20,9 @@ const module, moduleVersion = "hawser", "v1.0.0"
 
 // client is a signed-in connection to Resource Manager.
 type client struct {
-	config      *config
-	environment environment
-	calls       *pace.Caller
-	// credential and options also serve the SDK's generated clients. Make each
-	// of their requests inside do.
-	credential azcore.TokenCredential
-	options    *arm.ClientOptions
-	arm        *arm.Client
+	config *config
+	calls  *pace.Caller
+	arm    *arm.Client
 }
 
 // connect reads the config and prepares to sign in, which the first call does.
@@ -45,15 +40,16 @@ func connect(ctx context.Context, env cloud.Env, secret *secretFlags) (*client, 
 		Retry:     policy.RetryOptions{MaxRetries: -1},
 		Telemetry: policy.TelemetryOptions{ApplicationID: c.config.userAgent},
 	}
-	if c.environment, err = findEnvironment(ctx, env, c.config, options); err != nil {
+	where, err := findEnvironment(ctx, env, c.config, options)
+	if err != nil {
 		return nil, err
 	}
-	options.Cloud = c.environment.forSDK()
-	if c.credential, err = c.config.credential(env, options); err != nil {
+	options.Cloud = where.forSDK()
+	credential, err := c.config.credential(env, options)
+	if err != nil {
 		return nil, fault.Invalidf("%s: %w", file.Name, err)
 	}
-	c.options = &arm.ClientOptions{ClientOptions: options, DisableRPRegistration: true}
-	if c.arm, err = arm.NewClient(module, moduleVersion, c.credential, c.options); err != nil {
+	if c.arm, err = arm.NewClient(module, moduleVersion, credential, &arm.ClientOptions{ClientOptions: options, DisableRPRegistration: true}); err != nil {
 		return nil, fault.Invalidf("%s: %w", file.Name, err)
 	}
 	return c, nil

@@ -28,13 +28,12 @@ type environment struct {
 	ResourceManager string `json:"resourceManagerEndpoint"`
 	Login           string `json:"activeDirectoryEndpoint"`
 	Audience        string `json:"tokenAudience"`
-	StorageSuffix   string `json:"storageEndpointSuffix"`
 }
 
 var (
-	publicCloud     = environment{"https://management.azure.com", "https://login.microsoftonline.com/", "https://management.core.windows.net/", "core.windows.net"}
-	chinaCloud      = environment{"https://management.chinacloudapi.cn", "https://login.chinacloudapi.cn/", "https://management.core.chinacloudapi.cn/", "core.chinacloudapi.cn"}
-	governmentCloud = environment{"https://management.usgovcloudapi.net", "https://login.microsoftonline.us/", "https://management.core.usgovcloudapi.net/", "core.usgovcloudapi.net"}
+	publicCloud     = environment{"https://management.azure.com", "https://login.microsoftonline.com/", "https://management.core.windows.net/"}
+	chinaCloud      = environment{"https://management.chinacloudapi.cn", "https://login.chinacloudapi.cn/", "https://management.core.chinacloudapi.cn/"}
+	governmentCloud = environment{"https://management.usgovcloudapi.net", "https://login.microsoftonline.us/", "https://management.core.usgovcloudapi.net/"}
 )
 
 func (e environment) forSDK() azcloud.Configuration {
@@ -89,9 +88,6 @@ type describedCloud struct {
 		Login     string   `json:"loginEndpoint"`
 		Audiences []string `json:"audiences"`
 	} `json:"authentication"`
-	Suffixes struct {
-		Storage string `json:"storage"`
-	} `json:"suffixes"`
 }
 
 func askEnvironment(ctx context.Context, calls *pace.Caller, c *config, options azcore.ClientOptions) (environment, error) {
@@ -117,7 +113,7 @@ func askEnvironment(ctx context.Context, calls *pace.Caller, c *config, options 
 		return environment{}, fault.Invalidf("resourceManagerEndpoint %s does not say where to sign in", c.endpoint)
 	}
 	d := clouds[i]
-	return environment{cmp.Or(d.ResourceManager, c.endpoint), d.Authentication.Login, d.Authentication.Audiences[0], d.Suffixes.Storage}, nil
+	return environment{cmp.Or(d.ResourceManager, c.endpoint), d.Authentication.Login, d.Authentication.Audiences[0]}, nil
 }
 
 // credential picks the first way of signing in that is set. Instance discovery

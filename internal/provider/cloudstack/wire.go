@@ -129,8 +129,7 @@ type firewallRule struct {
 }
 
 type aclList struct {
-	Name string `json:"name"`
-	VPC  id     `json:"vpcid"`
+	VPC id `json:"vpcid"`
 }
 
 type aclItem struct {

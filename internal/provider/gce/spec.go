@@ -37,8 +37,8 @@ var annotationPrefixes = []string{
 }
 
 type annotations struct {
-	kind, rbs, subnet, tier string
-	globalAccess, share     bool
+	kind, subnet, tier  string
+	globalAccess, share bool
 }
 
 func (a *annotations) table() setting.Table {
@@ -56,7 +56,7 @@ func (a *annotations) table() setting.Table {
 			Help: "Shares one backend service between internal load balancers of the same protocol and affinity. No effect with externalTrafficPolicy: Local."},
 		{Name: tierAnnotation, Value: setting.Into(&a.tier, setting.OneOf("Premium", "Standard")),
 			Help: "An external load balancer's network tier. By default, that of the address that it has or asks for, or else Premium. A change gives it a new address."},
-		{Name: rbsAnnotation, Value: setting.Into(&a.rbs, setting.String),
+		{Name: rbsAnnotation, Value: setting.Into(new(string), setting.String),
 			Help: "`enabled` leaves a new external load balancer to Google's other controller."},
 		{Name: poolAnnotation, Value: written, Help: "Written with --enable-l4-lb-annotations: the name of the target pool."},
 		{Name: backendAnnotation, Value: written, Help: "Written with --enable-l4-lb-annotations: the name of the backend service."},
