@@ -209,3 +209,11 @@ func serves(svc *v1.Service) bool {
 	name := svc.Annotations[annotationPrefix+"type"]
 	return svc.Spec.LoadBalancerClass == nil && name != "external" && name != "nlb-ip"
 }
+
+// notFor lists the annotations that a kind of load balancer ignores.
+var notFor = map[kind][]string{
+	classic: {"eip-allocations", "private-ipv4-addresses"},
+	network: {"proxy-protocol", "access-log-emit-interval", "connection-draining-enabled", "connection-draining-timeout", "connection-idle-timeout"},
+}
+
+func annotation(name string) string { return "annotation " + annotationPrefix + name }

@@ -128,10 +128,3 @@ func (p *planner) modifyListener(have, wanted *listener, pool *pool) {
 		step.Set("target group", nameInARN(have.targetGroup), pool.id.Name)
 	}
 }
-
-// nameInARN returns the name in the ARN of a load balancer or target group,
-// which ends in /name/id.
-func nameInARN(id string) string {
-	parts := strings.Split(id, "/")
-	return parts[max(len(parts)-2, 0)]
-}

@@ -70,3 +70,10 @@ func (s *spec) targetGroupName(p port, c *cluster) string {
 	return s.namePrefix() + digest(sha1.New(), c.id, s.svc.Namespace, s.svc.Name,
 		itoa(p.number), itoa(p.nodePort), protocol, "instance", check.protocol, itoa(check.interval))
 }
+
+// nameInARN returns the name in the ARN of a load balancer or target group,
+// which ends in /name/id.
+func nameInARN(id string) string {
+	parts := strings.Split(id, "/")
+	return parts[max(len(parts)-2, 0)]
+}

@@ -85,7 +85,11 @@ func (p *planner) ensure() error {
 		return err
 	}
 	p.closeOwnGroup(d)
+	return p.clearAway(d, access, current, rival)
+}
 
+// clearAway deletes what current no longer needs, and rival once it may go.
+func (p *planner) clearAway(d *design, access nodeClaim, current, rival *balancer) error {
 	retire, err := p.mayRetire(current, rival)
 	if err != nil {
 		return err
@@ -97,7 +101,7 @@ func (p *planner) ensure() error {
 	doomed := where(p.ownGroups(), func(g *group) bool {
 		return !slices.Contains(d.groupIDs(), g.id) && (spared == nil || !slices.Contains(spared.groups, g.id))
 	})
-	ours := p.ourRules(spared, doomed)
+	ours, narrowed := p.ourRules(spared, doomed), p.unwantedClients(d)
 	p.claimNodes(access, func(g *group, r rule) bool { return ours(g, r) && !narrowed(g, r) })
 	if retire {
 		deleteBalancer(&p.builder, rival, "the "+string(p.spec.kind)+" one has replaced it")

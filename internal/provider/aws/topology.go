@@ -2,7 +2,6 @@ package aws
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/hawser/hawser/internal/cloud"
-	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/snapshot"
 )
 
@@ -28,40 +26,10 @@ const (
 	// noTopologyAge is how long it is remembered that a type or the whole
 	// region has no topology. That changes only with a launch by AWS.
 	noTopologyAge = 24 * time.Hour
-	// zonesAge can be long because a zone that is not listed causes a fresh read.
-	zonesAge = 24 * time.Hour
 )
 
 // acceleratedTypes are the families among which EC2 publishes a topology.
 var acceleratedTypes = regexp.MustCompile(`^(hpc|trn|inf|dl|p|gr?)[0-9]`)
-
-type zone struct {
-	id string
-	// edge is a local or Wavelength zone, which discovery leaves out.
-	edge bool
-}
-
-func (c *client) readZones(ctx context.Context) (map[string]zone, error) {
-	out, err := call(ctx, c, c.ec2.DescribeAvailabilityZones, &ec2.DescribeAvailabilityZonesInput{})
-	if err != nil {
-		return nil, fmt.Errorf("listing the region's zones: %w", err)
-	}
-	zones := map[string]zone{}
-	for _, z := range out.AvailabilityZones {
-		zones[sdk.ToString(z.ZoneName)] = zone{id: sdk.ToString(z.ZoneId), edge: z.ZoneType != nil && *z.ZoneType != "availability-zone"}
-	}
-	return zones, nil
-}
-
-// zonesWith returns the region's zones, read afresh if one of names is new.
-// Policies older than the call lack it, and then no zone is known.
-func (c *client) zonesWith(ctx context.Context, names []string) (map[string]zone, error) {
-	zones, err := c.zones.Get(ctx, zonesAge)
-	if err == nil && len(without(names, slices.Collect(maps.Keys(zones)))) > 0 {
-		zones, err = c.zones.Get(ctx, time.Minute)
-	}
-	return zones, fault.Ignore(err, fault.Denied)
-}
 
 // Decorate adds the zone ID and network topology labels.
 func (i *instances) Decorate(ctx context.Context, plain []*cloud.Instance) []*cloud.Instance {

@@ -7,12 +7,9 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/slice"
-	"github.com/hawser/hawser/internal/snapshot"
 )
 
 // few is how many resources are read one by one rather than listed.
@@ -84,30 +81,4 @@ func alsoGet[P any](ctx context.Context, c *client, listed []resource[P], ids []
 		}
 	}
 	return listed, nil
-}
-
-// readings lets Services share the reading of a path.
-type readings[T any] struct {
-	read func(ctx context.Context, path string) (T, error)
-
-	mu      sync.Mutex
-	sources map[string]*snapshot.Source[T]
-}
-
-func newReadings[T any](c *client, read func(context.Context, *client, string, url.Values) (T, error)) *readings[T] {
-	return &readings[T]{
-		read:    func(ctx context.Context, path string) (T, error) { return read(ctx, c, path, nil) },
-		sources: map[string]*snapshot.Source[T]{},
-	}
-}
-
-func (r *readings[T]) get(ctx context.Context, path string, maxAge time.Duration) (T, error) {
-	r.mu.Lock()
-	source := r.sources[strings.ToLower(path)]
-	if source == nil {
-		source = snapshot.New(func(ctx context.Context) (T, error) { return r.read(ctx, path) })
-		r.sources[strings.ToLower(path)] = source
-	}
-	r.mu.Unlock()
-	return source.Get(ctx, maxAge)
 }

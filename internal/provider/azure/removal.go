@@ -1,8 +1,6 @@
 package azure
 
 import (
-	"slices"
-
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/slice"
 )
@@ -57,17 +55,4 @@ func (p *planner) remove() error {
 		p.releasePublicIP(ip)
 	}
 	return nil
-}
-
-// keepServing only makes what the Service has follow the Nodes.
-func (p *planner) keepServing() error {
-	if !slices.ContainsFunc(p.balancers, p.hasRules) {
-		return nil
-	}
-	if p.security != nil {
-		if err := p.include(p.claimSecurity(p.security, p.followingAccess())); err != nil {
-			return err
-		}
-	}
-	return p.include(p.claimFleet(p.fleet, p.baseClaim(p.spec)))
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/pace"
-	"github.com/hawser/hawser/internal/slice"
 	"github.com/hawser/hawser/internal/snapshot"
 	"github.com/hawser/hawser/internal/work"
 )
@@ -193,50 +192,4 @@ func (c *client) wait(ctx context.Context, op *compute.Operation) (*compute.Oper
 	default:
 		return send(ctx, c, how("globalOperations.wait"), c.compute.GlobalOperations.Wait(project, op.Name))
 	}
-}
-
-// like is a list filter. The pattern must match the whole field.
-func like(field, pattern string) string { return field + ` eq "` + pattern + `"` }
-
-// literal makes a pattern of a name, an address or the like. It uses no
-// backslash, which the filter's own quoting would take.
-func literal(text string) string {
-	return strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || '0' <= r && r <= '9' || r == '-' {
-			return r
-		}
-		return '.'
-	}, text)
-}
-
-func anyOf(names []string) string { return "(" + strings.Join(slice.Map(names, literal), "|") + ")" }
-
-// scopes tracks the zones that an aggregated list could not read.
-type scopes struct {
-	region string
-	missed []string
-}
-
-// covers reports whether a key such as "zones/us-central1-b" is in the region.
-func (s *scopes) covers(scope string) bool {
-	return nameOf(scope) == s.region || regionOf(nameOf(scope)) == s.region
-}
-
-func (s *scopes) unreachable(names ...string) {
-	for _, name := range names {
-		if s.covers(name) {
-			s.missed = append(s.missed, nameOf(name))
-		}
-	}
-}
-
-// complete adds to a list's own error that of a list with holes.
-func (s *scopes) complete(what string, err error) error {
-	if err == nil && len(s.missed) > 0 {
-		err = fault.Errorf(fault.Unknown, "%s cannot be reached", strings.Join(s.missed, ", "))
-	}
-	if err != nil {
-		return fmt.Errorf("listing %s in %s: %w", what, s.region, err)
-	}
-	return nil
 }

@@ -56,10 +56,6 @@ func (c *client) readNetwork(ctx context.Context) (network, error) {
 	return network{}, nil
 }
 
-func (s site) networkFilter() string {
-	return like("network", ".*/networks/"+literal(nameOf(s.network)))
-}
-
 // parseRanges reads CIDRs and bare addresses, both of which GCE accepts, and sorts them.
 func parseRanges(texts []string) []netip.Prefix {
 	var ranges []netip.Prefix

@@ -12,7 +12,6 @@ import (
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
-	"github.com/hawser/hawser/internal/setting"
 )
 
 // config is the config file and the environment together.
@@ -121,45 +120,4 @@ func firstFilled[T any](own, inherited []T) []T {
 		return own
 	}
 	return inherited
-}
-
-// readEnvironment leaves the connections of the file's vCenters as they are,
-// as upstream does: a stray VSPHERE_INSECURE must not start to count.
-func (c *config) readEnvironment(env cloud.Env) error {
-	var shared endpoint
-	if err := readVariables(env, c.variables(&shared)); err != nil {
-		return err
-	}
-	c.global.inherit(endpoint{user: shared.user, password: shared.password})
-	used := false
-	for _, pair := range slices.Sorted(slices.Values(env.Environ())) {
-		variable, name, _ := strings.Cut(pair, "=")
-		c.keepNodes = c.keepNodes || variable == skipDeletion
-		c.dualStackGate = c.dualStackGate || variable == enableDualStack
-		if id, ok := strings.CutPrefix(variable, "VSPHERE_VCENTER_"); ok && id != "PORT" && name != "" {
-			e := c.add(strings.TrimSpace(name))
-			if err := readVariables(env, e.variables(id)); err != nil {
-				return err
-			}
-			e.inherit(shared)
-			used = true
-		}
-	}
-	switch {
-	case len(c.vcenters) == 0 && shared.server != "":
-		c.add(shared.server).inherit(shared)
-	case !used && (shared.server != "" || shared.port != 0 || shared.insecure || shared.caFile != "" || len(shared.thumbprint)+len(shared.datacenters) > 0):
-		env.Warn("the VSPHERE_ variables that describe a connection have no effect on the vCenters of the config file")
-	}
-	return nil
-}
-
-func readVariables(env cloud.Env, table setting.Table) error {
-	root := setting.Entry{Shape: setting.Mapping}
-	for _, s := range table {
-		if value := env.Getenv(s.Name); value != "" {
-			root.Children = append(root.Children, setting.Entry{File: "environment", Key: s.Name, Value: value})
-		}
-	}
-	return env.ReadConfig(func() (setting.Entry, error) { return root, nil }, table)
 }

@@ -1,0 +1,121 @@
+package aws
+
+import (
+	"context"
+	"crypto/tls"
+	"net/http"
+	"slices"
+	"strings"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/endpointcreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/pace"
+)
+
+// loadSession sets up the SDK's credential chain. It makes no request.
+func loadSession(ctx context.Context, env cloud.Env, cfg *config) (sdk.Config, error) {
+	// The SDK applies a CA bundle only to an HTTP client of its own. So it is
+	// left to make one, and these are filled in afterwards with its roots.
+	var (
+		transport   http.Client
+		metadata    imds.Client
+		webIdentity stsClient
+	)
+	session, err := sdkconfig.LoadDefaultConfig(ctx, append(environmentOptions(env, cfg),
+		sdkconfig.WithRegion(cfg.region),
+		sdkconfig.WithAppID("hawser"),
+		sdkconfig.WithRetryer(func() sdk.Retryer { return sdk.NopRetryer{} }),
+		sdkconfig.WithEndpointCredentialOptions(func(o *endpointcreds.Options) { o.HTTPClient = &transport }),
+		sdkconfig.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = &metadata }),
+		sdkconfig.WithWebIdentityRoleCredentialOptions(func(o *stscreds.WebIdentityRoleOptions) { o.Client = &webIdentity }),
+	)...)
+	if err != nil {
+		return session, fault.Invalidf("reading the AWS environment and shared files: %w", err)
+	}
+	var roots *tls.Config
+	if own, ok := session.HTTPClient.(*awshttp.BuildableClient); ok {
+		roots = own.GetTransport().TLSClientConfig
+	}
+	transport.Transport = env.Transport(roots)
+	session.HTTPClient = &transport
+	session.RetryMaxAttempts = 0 // AWS_MAX_ATTEMPTS would turn the SDK's retries back on.
+	metadata, webIdentity = *imds.NewFromConfig(session), *newSTS(env.Calls, cfg, session)
+	return session, nil
+}
+
+// environmentOptions passes on the variables that decide who is called and as
+// whom, which the SDK would otherwise take from the process and not from env.
+func environmentOptions(env cloud.Env, cfg *config) []func(*sdkconfig.LoadOptions) error {
+	metadataURL := env.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT")
+	if o := cfg.override(metadataService); o != nil {
+		metadataURL = o.url
+	}
+	metadataState := imds.ClientEnabled
+	if metadataDisabled(env) {
+		metadataState = imds.ClientDisabled
+	}
+	options := []func(*sdkconfig.LoadOptions) error{
+		sdkconfig.WithBaseEndpoint(env.Getenv("AWS_ENDPOINT_URL")),
+		sdkconfig.WithEC2IMDSEndpoint(metadataURL),
+		sdkconfig.WithEC2IMDSClientEnableState(metadataState),
+	}
+	if id, secret := env.Getenv("AWS_ACCESS_KEY_ID"), env.Getenv("AWS_SECRET_ACCESS_KEY"); id != "" && secret != "" {
+		options = append(options, sdkconfig.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(id, secret, env.Getenv("AWS_SESSION_TOKEN"))))
+	}
+	return options
+}
+
+func metadataDisabled(env cloud.Env) bool {
+	return strings.EqualFold(env.Getenv("AWS_EC2_METADATA_DISABLED"), "true")
+}
+
+// readIdentity asks the metadata service which instance this is.
+func readIdentity(ctx context.Context, env cloud.Env, session sdk.Config) (imds.InstanceIdentityDocument, error) {
+	if metadataDisabled(env) {
+		return imds.InstanceIdentityDocument{}, fault.Invalidf("AWS_EC2_METADATA_DISABLED turns the metadata service off")
+	}
+	return pace.Get(ctx, env.Calls, pace.Call{Action: "imds:GetInstanceIdentityDocument"}, func(ctx context.Context) (imds.InstanceIdentityDocument, error) {
+		out, err := imds.NewFromConfig(session).GetInstanceIdentityDocument(ctx, nil)
+		if err != nil {
+			return imds.InstanceIdentityDocument{}, err
+		}
+		return out.InstanceIdentityDocument, nil
+	})
+}
+
+// stsClient paces the calls that the SDK's credential providers make.
+type stsClient struct {
+	calls *pace.Caller
+	api   *sts.Client
+}
+
+func newSTS(calls *pace.Caller, cfg *config, session sdk.Config) *stsClient {
+	return &stsClient{calls, sts.NewFromConfig(session, func(o *sts.Options) {
+		o.BaseEndpoint, o.HTTPSignerV4 = cfg.override(sts.ServiceID).redirect(o.BaseEndpoint, o.HTTPSignerV4)
+		if role, err := arn.Parse(cfg.role); err == nil && cfg.sourceARN != "" {
+			o.APIOptions = append(slices.Clip(o.APIOptions),
+				smithyhttp.SetHeaderValue("x-amz-source-account", role.AccountID),
+				smithyhttp.SetHeaderValue("x-amz-source-arn", cfg.sourceARN))
+		}
+	})}
+}
+
+func (s *stsClient) AssumeRole(ctx context.Context, in *sts.AssumeRoleInput, _ ...func(*sts.Options)) (*sts.AssumeRoleOutput, error) {
+	return send(ctx, s.calls, s.api.AssumeRole, in)
+}
+
+func (s *stsClient) AssumeRoleWithWebIdentity(ctx context.Context, in *sts.AssumeRoleWithWebIdentityInput, _ ...func(*sts.Options)) (*sts.AssumeRoleWithWebIdentityOutput, error) {
+	return send(ctx, s.calls, s.api.AssumeRoleWithWebIdentity, in)
+}

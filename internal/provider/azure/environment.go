@@ -1,0 +1,116 @@
+package azure
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	azcloud "github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+
+	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/pace"
+	"github.com/hawser/hawser/internal/setting"
+)
+
+const stackCloud = "AzureStackCloud"
+
+// environment is where one of Azure's clouds is served. Its JSON form is the
+// file that AZURE_ENVIRONMENT_FILEPATH names.
+type environment struct {
+	ResourceManager string `json:"resourceManagerEndpoint"`
+	Login           string `json:"activeDirectoryEndpoint"`
+	Audience        string `json:"tokenAudience"`
+}
+
+var (
+	publicCloud     = environment{"https://management.azure.com", "https://login.microsoftonline.com/", "https://management.core.windows.net/"}
+	chinaCloud      = environment{"https://management.chinacloudapi.cn", "https://login.chinacloudapi.cn/", "https://management.core.chinacloudapi.cn/"}
+	governmentCloud = environment{"https://management.usgovcloudapi.net", "https://login.microsoftonline.us/", "https://management.core.usgovcloudapi.net/"}
+)
+
+func (e environment) forSDK() azcloud.Configuration {
+	return azcloud.Configuration{
+		ActiveDirectoryAuthorityHost: e.Login,
+		Services:                     map[azcloud.ServiceName]azcloud.ServiceConfiguration{azcloud.ResourceManager: {Endpoint: e.ResourceManager, Audience: e.Audience}},
+	}
+}
+
+func findEnvironment(ctx context.Context, env cloud.Env, c *config, options azcore.ClientOptions) (environment, error) {
+	file := env.Getenv("AZURE_ENVIRONMENT_FILEPATH")
+	switch name := strings.ToLower(c.cloudName); {
+	case strings.EqualFold(name, stackCloud) && file != "":
+		return readEnvironment(env, file)
+	case c.endpoint != "":
+		return askEnvironment(ctx, env.Calls, c, options)
+	case strings.EqualFold(name, stackCloud):
+		return environment{}, fault.Invalidf("cloud %s needs AZURE_ENVIRONMENT_FILEPATH or resourceManagerEndpoint", stackCloud)
+	case name == "azurechinacloud":
+		return chinaCloud, nil
+	case name == "azureusgovernment" || name == "azureusgovernmentcloud":
+		return governmentCloud, nil
+	case name != "" && name != "azurepubliccloud" && name != "azurecloud":
+		env.Warn(fmt.Sprintf("cloud %.80q is unknown, so AzurePublicCloud is used; the others are AzureChinaCloud, AzureUSGovernment and %s", c.cloudName, stackCloud))
+	}
+	return publicCloud, nil
+}
+
+func readEnvironment(env cloud.Env, path string) (e environment, err error) {
+	data, err := env.ReadFile(path)
+	if err != nil {
+		return e, fmt.Errorf("AZURE_ENVIRONMENT_FILEPATH: %w", err)
+	}
+	file, err := setting.DecodeBytes(path, data)
+	if err != nil {
+		return e, err
+	}
+	if err := json.Unmarshal([]byte(file.Text), &e); err != nil {
+		return e, fault.Invalidf("%s is not JSON: %w", path, err)
+	}
+	if e.ResourceManager == "" || e.Login == "" || e.Audience == "" {
+		return e, fault.Invalidf("%s needs resourceManagerEndpoint, activeDirectoryEndpoint and tokenAudience", path)
+	}
+	return e, nil
+}
+
+// describedCloud is an entry of /metadata/endpoints.
+type describedCloud struct {
+	Name            string `json:"name"`
+	ResourceManager string `json:"resourceManager"`
+	Authentication  struct {
+		Login     string   `json:"loginEndpoint"`
+		Audiences []string `json:"audiences"`
+	} `json:"authentication"`
+}
+
+func askEnvironment(ctx context.Context, calls *pace.Caller, c *config, options azcore.ClientOptions) (environment, error) {
+	pipeline := runtime.NewPipeline(module, moduleVersion, runtime.PipelineOptions{}, &options)
+	var clouds []describedCloud
+	err := calls.Do(ctx, pace.Call{Action: "metadata/endpoints"}, func(ctx context.Context) error {
+		request, err := runtime.NewRequest(ctx, http.MethodGet, strings.TrimSuffix(c.endpoint, "/")+"/metadata/endpoints?api-version=2019-05-01")
+		if err != nil {
+			return fault.Wrap(fault.Invalid, err)
+		}
+		r, err := exchange(pipeline, request)
+		if err != nil {
+			return err
+		}
+		clouds, err = decode[[]describedCloud](r)
+		return err
+	})
+	if err != nil {
+		return environment{}, fmt.Errorf("asking resourceManagerEndpoint about its cloud: %w", err)
+	}
+	i := max(slices.IndexFunc(clouds, func(d describedCloud) bool { return strings.EqualFold(d.Name, c.cloudName) }), 0)
+	if len(clouds) == 0 || clouds[i].Authentication.Login == "" || len(clouds[i].Authentication.Audiences) == 0 {
+		return environment{}, fault.Invalidf("resourceManagerEndpoint %s does not say where to sign in", c.endpoint)
+	}
+	d := clouds[i]
+	return environment{cmp.Or(d.ResourceManager, c.endpoint), d.Authentication.Login, d.Authentication.Audiences[0]}, nil
+}
