@@ -138,7 +138,7 @@ func (c *client) readNetworkAttributes(ctx context.Context, id string) (attribut
 	if err != nil {
 		return nil, fmt.Errorf("reading the attributes of %s: %w", id, err)
 	}
-	found := fromTags(out.Attributes, func(a elbv2types.LoadBalancerAttribute) tagShape { return tagShape{a.Key, a.Value} })
+	found := fromTags(out.Attributes, func(a elbv2types.LoadBalancerAttribute) keyValue { return keyValue{a.Key, a.Value} })
 	return attributes(found).over(defaultNetworkAttributes), nil
 }
 
@@ -165,7 +165,7 @@ func (c *client) readTargetAttributes(ctx context.Context, tg *targetGroup) (att
 	if err != nil {
 		return nil, fmt.Errorf("reading the attributes of %s: %w", tg, err)
 	}
-	found := fromTags(out.Attributes, func(a elbv2types.TargetGroupAttribute) tagShape { return tagShape{a.Key, a.Value} })
+	found := fromTags(out.Attributes, func(a elbv2types.TargetGroupAttribute) keyValue { return keyValue{a.Key, a.Value} })
 	return attributes(found).over(defaultTargetAttributes), nil
 }
 

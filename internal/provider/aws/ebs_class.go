@@ -22,7 +22,7 @@ type ebsClass struct {
 	throughput      int32
 	encrypted       *bool
 	key             string
-	tags            []tagShape
+	tags            []keyValue
 }
 
 // volumeLimits are a type's published limits. It takes no IOPS if they are 0.
@@ -59,19 +59,19 @@ func (c *ebsClass) table() setting.Table {
 var (
 	claimField = regexp.MustCompile(`\{\{\s*\.(PVCName|PVCNamespace|PVName)\s*\}\}`)
 
-	volumeTagParser = setting.Parser[tagShape]{Type: "key=value", Parse: func(text string) (tagShape, error) {
+	volumeTagParser = setting.Parser[keyValue]{Type: "key=value", Parse: func(text string) (keyValue, error) {
 		key, value, paired := strings.Cut(text, "=")
 		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 		reserved := func(prefix string) bool { return strings.HasPrefix(strings.ToLower(key), strings.ToLower(prefix)) }
 		switch {
 		case !paired || key == "":
-			return tagShape{}, errors.New("write key=value")
+			return keyValue{}, errors.New("write key=value")
 		case slices.ContainsFunc([]string{"kubernetes.io/", "ebs.csi.", legacyClusterTag, volumeNameTag}, reserved):
-			return tagShape{}, errors.New("that key says whose volume it is; use another")
+			return keyValue{}, errors.New("that key says whose volume it is; use another")
 		case strings.Contains(key+claimField.ReplaceAllString(value, ""), "{{"):
-			return tagShape{}, errors.New("the only templates are {{ .PVCName }}, {{ .PVCNamespace }} and {{ .PVName }}, in the value")
+			return keyValue{}, errors.New("the only templates are {{ .PVCName }}, {{ .PVCNamespace }} and {{ .PVName }}, in the value")
 		}
-		return tagShape{&key, &value}, nil
+		return keyValue{&key, &value}, nil
 	}}
 )
 

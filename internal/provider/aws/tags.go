@@ -49,10 +49,10 @@ func (t tags) hasClusterKey() bool {
 	return slices.ContainsFunc(t.keys(), func(key string) bool { return strings.HasPrefix(key, clusterTagPrefix) })
 }
 
-// Each API has a tag type of its own, and all have this shape.
-type tagShape = struct{ Key, Value *string }
+// keyValue is the shape of every API's own type for a tag or an attribute.
+type keyValue = struct{ Key, Value *string }
 
-func fromTags[T any](list []T, shape func(T) tagShape) tags {
+func fromTags[T any](list []T, shape func(T) keyValue) tags {
 	t := make(tags, len(list))
 	for _, item := range list {
 		tag := shape(item)
@@ -62,7 +62,7 @@ func fromTags[T any](list []T, shape func(T) tagShape) tags {
 }
 
 func fromEC2Tags(list []ec2types.Tag) tags {
-	return fromTags(list, func(t ec2types.Tag) tagShape { return tagShape{t.Key, t.Value} })
+	return fromTags(list, func(t ec2types.Tag) keyValue { return keyValue{t.Key, t.Value} })
 }
 
 func (t tags) forEC2() []ec2types.Tag {
@@ -124,7 +124,7 @@ func (c *client) readClassicTags(ctx context.Context, names []string) (map[strin
 			return nil, fmt.Errorf("reading the tags of classic load balancers: %w", err)
 		}
 		for _, d := range out.TagDescriptions {
-			found[sdk.ToString(d.LoadBalancerName)] = fromTags(d.Tags, func(t elbtypes.Tag) tagShape { return tagShape{t.Key, t.Value} })
+			found[sdk.ToString(d.LoadBalancerName)] = fromTags(d.Tags, func(t elbtypes.Tag) keyValue { return keyValue{t.Key, t.Value} })
 		}
 	}
 	return found, nil
@@ -139,7 +139,7 @@ func (c *client) readNetworkTags(ctx context.Context, arns []string) (map[string
 			return nil, fmt.Errorf("reading the tags of network load balancers and their parts: %w", err)
 		}
 		for _, d := range out.TagDescriptions {
-			found[sdk.ToString(d.ResourceArn)] = fromTags(d.Tags, func(t elbv2types.Tag) tagShape { return tagShape{t.Key, t.Value} })
+			found[sdk.ToString(d.ResourceArn)] = fromTags(d.Tags, func(t elbv2types.Tag) keyValue { return keyValue{t.Key, t.Value} })
 		}
 	}
 	return found, nil

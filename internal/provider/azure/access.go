@@ -224,7 +224,7 @@ func (p *planner) findNeighbours() func() []neighbour {
 		}
 		var all []neighbour
 		for _, svc := range p.request.Others() {
-			s, _ := parseSpec(svc) // One that is invalid keeps what it has.
+			s, _ := parseService(svc) // One that is invalid keeps what it has.
 			n := neighbour{spec: s, sockets: s.socketsBy(servicePort), nodeSockets: s.socketsBy(nodePort)}
 			n.addresses = slices.Concat(s.published(), s.additional, held[s.owner], []netip.Addr{s.v4.address, s.v6.address})
 			for _, name := range []string{s.v4.name, s.v6.name} {

@@ -91,7 +91,7 @@ var (
 	serviceTagName = setting.Checked("service tag", "use a service tag such as AzureFrontDoor.Backend", regexp.MustCompile(`^[A-Za-z][\w.-]*$`).MatchString)
 )
 
-func addressOf(f family) setting.Parser[netip.Addr] {
+func addressParser(f family) setting.Parser[netip.Addr] {
 	return setting.Parser[netip.Addr]{Type: string(f) + " address", Parse: func(text string) (netip.Addr, error) {
 		if address, err := setting.IP.Parse(text); err == nil && familyOf(address) == f {
 			return address, nil
@@ -162,8 +162,8 @@ func (p *portOptions) keys() setting.Table {
 
 func (a *annotations) addressKeys() setting.Table {
 	return setting.Table{
-		{Name: "load-balancer-ipv4", Value: setting.Into(&a.v4.address, addressOf(ipv4)), Help: "The address, in place of spec.loadBalancerIP. A public one must exist. Services may share one."},
-		{Name: "load-balancer-ipv6", Value: setting.Into(&a.v6.address, addressOf(ipv6)), Help: "The same for IPv6."},
+		{Name: "load-balancer-ipv4", Value: setting.Into(&a.v4.address, addressParser(ipv4)), Help: "The address, in place of spec.loadBalancerIP. A public one must exist. Services may share one."},
+		{Name: "load-balancer-ipv6", Value: setting.Into(&a.v6.address, addressParser(ipv6)), Help: "The same for IPv6."},
 		{Name: "load-balancer-resource-group", Value: asName(&a.ipGroup), Help: "The resource group of the public IP; by default `resourceGroup`."},
 		{Name: "pip-name", Value: asName(&a.v4.name), Help: "An existing public IP. It beats a prefix and an address."},
 		{Name: "pip-name-ipv6", Value: asName(&a.v6.name), Help: "The same for IPv6. An IPv6-only Service may use either."},
@@ -195,7 +195,7 @@ func (l *linkOptions) keys() setting.Table {
 		{Name: "proxy-protocol", Value: asSwitch(&l.proxy), Default: "false", Help: "Send the PROXY header."},
 		{Name: "ip-configuration-subnet", Value: asName(&l.subnet), Help: "The subnet of its addresses; by default the internal one."},
 		{Name: "ip-configuration-ip-address-count", Value: setting.Into(&l.count, setting.Int(1, 8)), Default: "1", Help: "How many addresses it has."},
-		{Name: "ip-configuration-ip-address", Value: setting.Into(&l.addresses, spaced(addressOf(ipv4))), Help: "Those of them that are static, the primary one first."},
+		{Name: "ip-configuration-ip-address", Value: setting.Into(&l.addresses, spaced(addressParser(ipv4))), Help: "Those of them that are static, the primary one first."},
 		{Name: "fqdns", Value: setting.Into(&l.fqdns, spaced(setting.Trimmed)), Help: "Its domain names."},
 		{Name: "visibility", Value: setting.Into(&l.visible, spaced(setting.Trimmed)), Exposure: true, Help: "The subscriptions that can see it, or `*`."},
 		{Name: "auto-approval", Value: setting.Into(&l.approved, spaced(setting.Trimmed)), Exposure: true, Help: "The subscriptions whose connections need no approval."},

@@ -63,7 +63,7 @@ func (c *client) bind(b *builder, err error) (plan.Plan, error) {
 }
 
 func (b *balancers) newPlanner(ctx context.Context, req cloud.Request) (*planner, error) {
-	s, err := parseSpec(req.Service)
+	s, err := parseService(req.Service)
 	if err != nil && req.Intent == cloud.Ensure {
 		return nil, err
 	}

@@ -148,7 +148,7 @@ func (e *examination) loadBalancers(ctx context.Context) {
 
 func (e *examination) rollback(services []*v1.Service) {
 	for _, svc := range services {
-		s, _ := parseSpec(svc) // Its own sync reports that.
+		s, _ := parseService(svc) // Its own sync reports that.
 		if len(s.ports) > len(svc.Spec.Ports) {
 			e.Warn("rollback", "upstream would drop the second protocol of Service "+s.key, "list both protocols in spec.ports")
 		}

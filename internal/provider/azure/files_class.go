@@ -131,7 +131,7 @@ func readShareClass(parameters cloud.Parameters) (*shareClass, error) {
 	return c, fault.Wrap(fault.Invalid, checkTags(c.tags))
 }
 
-func premium(sku string) bool { return hasPrefix(sku, "Premium") }
+func premium(sku string) bool { return hasPrefixFold(sku, "Premium") }
 
 // shareName is the same for every repeat of a request.
 func (c *shareClass) shareName(request cloud.VolumeRequest) (string, error) {

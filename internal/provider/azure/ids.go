@@ -79,7 +79,7 @@ func typeOf(id string) string {
 
 // Azure ignores the case of IDs and names, and does not always keep it.
 
-func hasPrefix(text, prefix string) bool {
+func hasPrefixFold(text, prefix string) bool {
 	return len(text) >= len(prefix) && strings.EqualFold(text[:len(prefix)], prefix)
 }
 
@@ -90,4 +90,4 @@ func containsFold(list []string, text string) bool {
 // longestName is Network's limit.
 const longestName = 80
 
-func cut(text string, length int) string { return text[:min(len(text), length)] }
+func truncate(text string, length int) string { return text[:min(len(text), length)] }

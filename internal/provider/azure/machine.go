@@ -46,7 +46,7 @@ type instanceView struct {
 // status returns the part of a code that follows prefix, in lower case.
 func (v instanceView) status(prefix string) string {
 	for _, s := range v.Statuses {
-		if hasPrefix(s.Code, prefix) {
+		if hasPrefixFold(s.Code, prefix) {
 			return strings.ToLower(s.Code[len(prefix):])
 		}
 	}
@@ -92,7 +92,7 @@ func nativeOf(instance *cloud.Instance) native {
 	return n
 }
 
-func isUniform(id string) bool { return hasPrefix(typeOf(id), typeScaleSet) }
+func isUniform(id string) bool { return hasPrefixFold(typeOf(id), typeScaleSet) }
 
 // describe turns a machine into an Instance. interfaces and addresses, which
 // holds public IPs, are keyed by lower-case ID.

@@ -50,18 +50,18 @@ func (s *spec) frontendName(f family) string {
 func (s *spec) ruleName(f family, protocol v1.Protocol, port int32) string {
 	stem, tail := s.owner, fmt.Sprintf("-%s-%d", protocol, port)
 	if s.subnet != "" {
-		stem = cut(stem+"-"+s.subnet, longestStem-len(tail))
+		stem = truncate(stem+"-"+s.subnet, longestStem-len(tail))
 	}
 	return stem + tail + s.suffix(f)
 }
 
 // publicIPStem begins the name of each public IP that was made for the Service.
-func (s *spec) publicIPStem(cluster string) string { return cut(cluster+"-"+s.owner, longestStem) }
+func (s *spec) publicIPStem(cluster string) string { return truncate(cluster+"-"+s.owner, longestStem) }
 
 func (s *spec) publicIPName(cluster string, f family) string {
 	stem := s.publicIPStem(cluster)
 	if prefix := s.options(f).prefix; prefix != "" {
-		stem = strings.TrimRight(cut(stem+"-"+path.Base(prefix), longestStem), "-.")
+		stem = strings.TrimRight(truncate(stem+"-"+path.Base(prefix), longestStem), "-.")
 	}
 	return stem + s.suffix(f)
 }
@@ -86,7 +86,7 @@ func (s *spec) ownPoolName(f family) string {
 func freeName[P any](taken []resource[P], name string) string {
 	free := name
 	for n := 2; named(taken, free) != nil; n++ {
-		free = cut(name, longestStem) + "-" + strconv.Itoa(n)
+		free = truncate(name, longestStem) + "-" + strconv.Itoa(n)
 	}
 	return free
 }

@@ -209,8 +209,8 @@ func oneOrMany(one string, many []string) []string {
 	return []string{one}
 }
 
-// split is the reverse of oneOrMany.
-func split(items []string) (one string, many []string) {
+// asOneOrMany is the reverse of oneOrMany.
+func asOneOrMany(items []string) (one string, many []string) {
 	if len(items) == 1 {
 		return items[0], nil
 	}

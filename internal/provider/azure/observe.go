@@ -157,9 +157,9 @@ func (b *balancers) observe(ctx context.Context, req cloud.Request, s *spec) (o 
 	return o, err
 }
 
-// optional forgives the list of a resource group that an annotation names, when
+// annotatedGroupError forgives the list of a resource group that an annotation names, when
 // the Service is only cleaned up. Whatever was made there is read by its note.
-func optional(err error, req cloud.Request) error {
+func annotatedGroupError(err error, req cloud.Request) error {
 	if req.Intent == cloud.Remove {
 		return fault.Ignore(err, fault.Gone, fault.Denied)
 	}
@@ -179,7 +179,7 @@ func (b *balancers) observePublicIPs(ctx context.Context, req cloud.Request, s *
 	}
 	if !s.internal || req.Intent == cloud.Remove {
 		ips, err = b.publicIPs.get(ctx, collectionID(c.networkSubscription, group, typePublicIP), req.MaxAge)
-		if err = optional(err, req); err != nil {
+		if err = annotatedGroupError(err, req); err != nil {
 			return nil, fmt.Errorf("listing the public IPs of resource group %s: %w", group, err)
 		}
 	}
@@ -195,7 +195,7 @@ func (b *balancers) observeLinks(ctx context.Context, req cloud.Request, s *spec
 	c := b.config
 	if s.link.create || req.Intent == cloud.Remove {
 		links, err = b.links.get(ctx, collectionID(c.networkSubscription, c.linkGroup(s), typePrivateLink), req.MaxAge)
-		if err = optional(err, req); err != nil {
+		if err = annotatedGroupError(err, req); err != nil {
 			return nil, fmt.Errorf("listing the private link services of resource group %s: %w", c.linkGroup(s), err)
 		}
 	}

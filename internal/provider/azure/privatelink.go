@@ -57,7 +57,7 @@ func (p *planner) prepareLinkSubnet() error {
 }
 
 func (p *planner) ensureLink(f frontend) error {
-	name := cmp.Or(p.link.name, cut("pls-"+f.Name, longestName))
+	name := cmp.Or(p.link.name, truncate("pls-"+f.Name, longestName))
 	link := privateLink{ID: p.networkID(p.linkGroup(p.spec), typePrivateLink, name), Name: name, Location: p.location, EdgeZone: p.edgeZone}
 	switch old := linkOn(p.links, f.ID); {
 	case old == nil && withID(p.links, link.ID) != nil:
@@ -119,7 +119,7 @@ func (p *planner) linkConfigs(link string) []ipConfig {
 			place.Allocation, place.Address = "Static", p.link.addresses[i].String()
 			tail = "-static-" + place.Address
 		}
-		configs[i] = ipConfig{Name: cut(subnet+"-"+link, longestName-len(tail)) + tail, Props: ipConfigProps{privateAddress: place, Primary: i == 0}}
+		configs[i] = ipConfig{Name: truncate(subnet+"-"+link, longestName-len(tail)) + tail, Props: ipConfigProps{privateAddress: place, Primary: i == 0}}
 	}
 	return configs
 }

@@ -34,7 +34,7 @@ func Provider() cloud.Provider {
 			Annotations: func(svc *v1.Service) setting.Table { return new(annotations).table(svc) },
 			Check:       checkService,
 			Doubts: func(svc *v1.Service) []string {
-				s, _ := parseSpec(svc) // Check reports that.
+				s, _ := parseService(svc) // Check reports that.
 				return s.doubts()
 			},
 		},

@@ -20,15 +20,15 @@ func servicesOf(ip publicIP) []string {
 }
 
 func (p *planner) madeForService(ip publicIP) bool {
-	return hasPrefix(ip.Name, p.publicIPStem(p.cluster))
+	return hasPrefixFold(ip.Name, p.publicIPStem(p.cluster))
 }
 
-// clusters reports whether a controller of this cluster made a public IP. The
+// madeByCluster reports whether a controller of this cluster made a public IP. The
 // oldest wrote only the tag "service", as many people do, so the name must show it.
-func (p *planner) clusters(ip publicIP) bool {
+func (p *planner) madeByCluster(ip publicIP) bool {
 	ours := strings.EqualFold(ip.Tags.get(clusterTag), p.cluster)
 	if ip.Tags.get(clusterTag) == "" {
-		ours = hasPrefix(ip.Name, p.cluster+"-") && ownerOf(ip.Name[len(p.cluster)+1:]) != ""
+		ours = hasPrefixFold(ip.Name, p.cluster+"-") && ownerOf(ip.Name[len(p.cluster)+1:]) != ""
 	}
 	return len(servicesOf(ip)) > 0 && (p.madeForService(ip) || ours && cmp.Or(ip.Tags.get(markTag), p.mark) == p.mark)
 }
@@ -140,7 +140,7 @@ func (p *planner) publicIPTags(ip publicIP) tags {
 func (p *planner) updatePublicIP(ip publicIP) error {
 	var edits changes
 	next := ip
-	if p.clusters(ip) {
+	if p.madeByCluster(ip) {
 		next.Tags = p.publicIPTags(ip)
 		edits.setTags(ip.Tags, next.Tags)
 		edits.repair(ip.Props.State)
@@ -168,7 +168,7 @@ func (p *planner) updatePublicIP(ip publicIP) error {
 // Service and provably tied to it. Another cluster may have the same names.
 func (p *planner) heldPublicIPs() []publicIP {
 	return slice.Filter(p.publicIPs, func(ip publicIP) bool {
-		return containsFold(servicesOf(ip), p.key) && p.clusters(ip) && (p.madeForService(ip) || p.request.Notes.Has(notePublicIP+noted(ip.ID)) ||
+		return containsFold(servicesOf(ip), p.key) && p.madeByCluster(ip) && (p.madeForService(ip) || p.request.Notes.Has(notePublicIP+noted(ip.ID)) ||
 			slices.Contains(p.published(), parseAddress(ip.Props.Address)) || containsFold([]string{p.v4.name, p.v6.name}, ip.Name))
 	})
 }

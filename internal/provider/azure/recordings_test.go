@@ -56,7 +56,7 @@ func cassette(t *testing.T, name string) []recorded {
 // clientFor signs in to the simulator, and has answer stand in for Resource Manager.
 func clientFor(r *rig, answer http.HandlerFunc) *client {
 	transport := sim.Transport{Stray: func(url string) { r.T.Errorf("a request went to %s", url) }, Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if hasPrefix(request.URL.Path, "/subscriptions/") {
+		if hasPrefixFold(request.URL.Path, "/subscriptions/") {
 			answer(w, request)
 		} else {
 			r.azure.ServeHTTP(w, request)

@@ -39,15 +39,15 @@ var verbs = map[string]string{http.MethodGet: "/read", http.MethodPut: "/write",
 func (c *client) apiVersion(types string) string {
 	current, stack := "2025-05-01", "2018-11-01"
 	switch {
-	case hasPrefix(types, typeDisk):
+	case hasPrefixFold(types, typeDisk):
 		current, stack = "2025-01-02", "2019-03-01"
-	case hasPrefix(types, typeScaleSet) && containsFold([]string{"networkInterfaces", "publicIPAddresses"}, path.Base(types)):
+	case hasPrefixFold(types, typeScaleSet) && containsFold([]string{"networkInterfaces", "publicIPAddresses"}, path.Base(types)):
 		current, stack = "2018-10-01", "2018-10-01"
-	case hasPrefix(types, "Microsoft.Compute/"):
+	case hasPrefixFold(types, "Microsoft.Compute/"):
 		current, stack = "2025-04-01", "2017-12-01"
-	case hasPrefix(types, "Microsoft.Authorization/"):
+	case hasPrefixFold(types, "Microsoft.Authorization/"):
 		current, stack = "2022-04-01", "2015-07-01"
-	case strings.EqualFold(types, "Microsoft.Compute"), hasPrefix(types, "Microsoft.Resources/"):
+	case strings.EqualFold(types, "Microsoft.Compute"), hasPrefixFold(types, "Microsoft.Resources/"):
 		current, stack = "2021-04-01", "2018-05-01"
 	}
 	if c.config.stack() {
@@ -101,7 +101,7 @@ func (c *client) sendTo(ctx context.Context, uri string, r request) (out reply, 
 func actionOf(path, method string) string {
 	types := typeOf(path)
 	for _, known := range []string{typeScaleSet + "/virtualMachines", typeScaleSet, typeVM, typeDisk, typeInterface, typePublicIP, typeBalancer} {
-		if hasPrefix(types, known) {
+		if hasPrefixFold(types, known) {
 			return known + types[len(known):] + verbs[method]
 		}
 	}

@@ -117,5 +117,5 @@ var cidrPunctuation = strings.NewReplacer(".", "", ":", "", "/", "")
 // routeName cuts a Node's name that would make it too long.
 func routeName(node string, cidr netip.Prefix) string {
 	suffix := "____" + cidrPunctuation.Replace(cidr.String())
-	return cut(node, longestName-len(suffix)) + suffix
+	return truncate(node, longestName-len(suffix)) + suffix
 }

@@ -85,7 +85,7 @@ func (c *config) probeFor(s *spec, f family, port v1.ServicePort) *probe {
 	if own = own.over(s.probe); own.protocol == "Tcp" || own.protocol == "Https" && c.basic() {
 		own.protocol, own.path = "Tcp", ""
 	}
-	probed, _ := s.probedPort(port) // parseSpec has checked it.
+	probed, _ := s.probedPort(port) // parseService has checked it.
 	return &probe{Name: s.ruleName(f, port.Protocol, port.Port), Props: probeProps{Protocol: own.protocol, Port: probed, Path: own.path, Interval: own.interval, Threshold: own.threshold}}
 }
 

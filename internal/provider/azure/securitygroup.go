@@ -68,7 +68,7 @@ func (p securityRuleProps) String() string {
 }
 
 func managed(r securityRule) bool {
-	return hasPrefix(r.Name, managedPrefix) && r.Props.Priority >= firstPriority && r.Props.Priority <= lastPriority
+	return hasPrefixFold(r.Name, managedPrefix) && r.Props.Priority >= firstPriority && r.Props.Priority <= lastPriority
 }
 
 // planSecurityGroup serves claims with one write. group is nil if it does not exist.
@@ -127,7 +127,7 @@ func (a *access) applyTo(rules *[]securityRule) error {
 			return slices.Contains(wanted, parseAddress(text)) || !a.owns(e, parseAddress(text))
 		})
 		if len(kept) < len(all) {
-			r.Props.Destination, r.Props.Destinations = split(kept)
+			r.Props.Destination, r.Props.Destinations = asOneOrMany(kept)
 			if changed = true; len(kept) == 0 && len(wanted) == 0 {
 				r.Name = ""
 			}
@@ -161,8 +161,8 @@ func (g grant) addTo(rules *[]securityRule) (changed bool, err error) {
 		}
 	}
 	p := securityRuleProps{Direction: "Inbound", Access: g.access, Protocol: g.protocol, SourcePort: "*", Ports: g.ports, Priority: r.Props.Priority}
-	p.Source, p.Sources = split(g.sources)
-	p.Destination, p.Destinations = split(slice.Distinct(destinations))
+	p.Source, p.Sources = asOneOrMany(g.sources)
+	p.Destination, p.Destinations = asOneOrMany(slice.Distinct(destinations))
 	if g.ports[0] == "*" {
 		p.Port, p.Ports = "*", nil
 	}

@@ -29,7 +29,7 @@ type spec struct {
 }
 
 func checkService(svc *v1.Service) (public bool, err error) {
-	s, err := parseSpec(svc)
+	s, err := parseService(svc)
 	return !s.internal, err
 }
 
@@ -42,8 +42,8 @@ func (s *spec) doubts() []string {
 	return nil
 }
 
-// parseSpec returns as much as it could read even with an error.
-func parseSpec(svc *v1.Service) (*spec, error) {
+// parseService returns as much as it could read even with an error.
+func parseService(svc *v1.Service) (*spec, error) {
 	s := &spec{svc: svc, key: cloud.Key(svc), owner: cloud.BalancerName(svc), ports: slices.Clone(svc.Spec.Ports)}
 	for _, f := range svc.Spec.IPFamilies {
 		s.families = append(s.families, family(f))

@@ -55,7 +55,7 @@ func TestRulesAndProbes(t *testing.T) {
 		if c.edit != nil {
 			c.edit(svc)
 		}
-		s, err := parseSpec(svc)
+		s, err := parseService(svc)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -114,7 +114,7 @@ func TestMisspeltLimitsAreRemarked(t *testing.T) {
 func TestNames(t *testing.T) {
 	svc := sample(asInternal, "load-balancer-internal-subnet="+strings.Repeat("s-", 30)+"x", "pip-prefix-id-ipv6=/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/publicIPPrefixes/six")
 	svc.Spec.IPFamilies = []v1.IPFamily{v1.IPv4Protocol, v1.IPv6Protocol}
-	s, _ := parseSpec(svc)
+	s, _ := parseService(svc)
 	for got, want := range map[string]string{
 		s.frontendName(ipv6):                                  "P-" + strings.Repeat("s-", 20) + "s_-IPv6",
 		s.ruleName(ipv4, v1.ProtocolUDP, 53):                  "P-" + strings.Repeat("s-", 17) + "s-UDP-53",

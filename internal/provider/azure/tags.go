@@ -68,7 +68,7 @@ func (c *config) retag(t, wanted tags) tags {
 	t = maps.Clone(t)
 	maps.DeleteFunc(t, func(key, _ string) bool {
 		return len(c.systemTags) > 0 && !reservedTag(key) &&
-			!slices.ContainsFunc(c.systemTags, func(prefix string) bool { return hasPrefix(key, prefix) }) &&
+			!slices.ContainsFunc(c.systemTags, func(prefix string) bool { return hasPrefixFold(key, prefix) }) &&
 			!containsFold(slices.Collect(maps.Keys(wanted)), key)
 	})
 	return withTags(t, wanted)

@@ -158,7 +158,7 @@ func (p *planner) planReservation(h hold) (hold, error) {
 func (p *planner) planRelease(ruleIsNew bool) {
 	name := p.name
 	if own := p.seen.address; !ruleIsNew && rival(own, name) != "" {
-		deleteIfUnused(&p.steps, "address "+name, deleteAddress(name))
+		deleteIfUnused(&p.builder, "address "+name, deleteAddress(name))
 		return
 	}
 	p.Delete("address "+name, "the forwarding rule holds its IP now", func(ctx context.Context, c *client) error {

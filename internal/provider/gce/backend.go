@@ -56,7 +56,7 @@ func (w backend) fields() fields {
 	}
 }
 
-func (s site) planBackend(b *steps, have *compute.BackendService, want backend) {
+func (s site) planBackend(b *builder, have *compute.BackendService, want backend) {
 	raw := &compute.BackendService{
 		Name: want.name, Description: want.description, LoadBalancingScheme: string(internal), Protocol: want.protocol,
 		SessionAffinity: want.affinity, HealthChecks: []string{s.global("healthChecks", want.check)},
@@ -90,8 +90,8 @@ type backendClaim struct {
 	release []string
 }
 
-func (s site) mergeBackends(seen backendServices, claims []backendClaim) *steps {
-	b, used, released := new(steps), map[string]backend{}, []string(nil)
+func (s site) mergeBackends(seen backendServices, claims []backendClaim) *builder {
+	b, used, released := new(builder), map[string]backend{}, []string(nil)
 	for _, claim := range claims {
 		used[claim.use.name], released = claim.use, append(released, claim.release...)
 	}

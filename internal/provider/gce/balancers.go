@@ -43,7 +43,7 @@ func (b *balancers) common(ctx context.Context) (*commons, error) {
 
 // begin reads the forwarding rule, which says whose the balancer is and of which scheme.
 func (b *balancers) begin(ctx context.Context, req cloud.Request) (*reader, error) {
-	s, err := parseSpec(req.Service)
+	s, err := parseService(req.Service)
 	if err != nil && req.Intent == cloud.Ensure {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func (b *balancers) follow(m *commons, last standing) cloud.Follower {
 			return nil, nil
 		}
 		if last.scheme == external {
-			var changes steps
+			var changes builder
 			next.members = planPoolMembers(&changes, last.name, last.members, n.Backends)
 			return &cloud.Proposal{Plan: changes.Bind(b.api), Notices: n.notices, Follow: b.follow(m, next)}, nil
 		}
@@ -143,7 +143,7 @@ func (b *balancers) follow(m *commons, last standing) cloud.Follower {
 // otherSpecs are those of the other Services that have begun their balancers.
 func otherSpecs(req cloud.Request) (specs []spec) {
 	for _, svc := range req.Others() {
-		if s, _ := parseSpec(svc); hasFinalizer(svc, s.scheme) {
+		if s, _ := parseService(svc); hasFinalizer(svc, s.scheme) {
 			specs = append(specs, s)
 		}
 	}

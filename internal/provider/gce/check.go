@@ -67,7 +67,7 @@ func (h check) fields() fields {
 }
 
 // planCheck keeps the numbers that an operator has made larger.
-func planCheck(b *steps, have *check, want check, reason string) {
+func planCheck(b *builder, have *check, want check, reason string) {
 	if have == nil {
 		b.Create(want.scheme.checkResource(want.name), reason, want.insert).Set("probe", "", want.probe())
 		return

@@ -128,7 +128,7 @@ func allowedBy(raw *compute.Firewall) (allowed []string) {
 	return allowed
 }
 
-func (s site) planFirewall(b *steps, have *compute.Firewall, want firewall, reason string) error {
+func (s site) planFirewall(b *builder, have *compute.Firewall, want firewall, reason string) error {
 	if have != nil {
 		s.patchFirewall(b, have, func() *compute.Firewall { return want.resource(have) })
 		return nil
@@ -148,7 +148,7 @@ func (s site) planFirewall(b *steps, have *compute.Firewall, want firewall, reas
 	return nil
 }
 
-func (s site) patchFirewall(b *steps, have *compute.Firewall, wanted func() *compute.Firewall) {
+func (s site) patchFirewall(b *builder, have *compute.Firewall, wanted func() *compute.Firewall) {
 	old, updated := firewallFields(have), firewallFields(wanted())
 	if old.equal(updated) {
 		return
@@ -161,7 +161,7 @@ func (s site) patchFirewall(b *steps, have *compute.Firewall, wanted func() *com
 }
 
 // planRetag makes a rule reach every Node, and changes nothing else.
-func (s site) planRetag(b *steps, have *compute.Firewall, t targets) {
+func (s site) planRetag(b *builder, have *compute.Firewall, t targets) {
 	if have != nil {
 		s.patchFirewall(b, have, func() *compute.Firewall {
 			raw := *have
@@ -171,7 +171,7 @@ func (s site) planRetag(b *steps, have *compute.Firewall, t targets) {
 	}
 }
 
-func (s site) planFirewallRemoval(b *steps, have *compute.Firewall, reason string) {
+func (s site) planFirewallRemoval(b *builder, have *compute.Firewall, reason string) {
 	if have != nil {
 		s.orByHand(b.Delete("firewall rule "+have.Name, reason, deleteFirewall(have.Name)), "delete "+have.Name)
 	}

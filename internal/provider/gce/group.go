@@ -131,8 +131,8 @@ func (id clusterID) seat(seen []*group, claim groupsClaim) (seatings []seating) 
 	return seatings
 }
 
-func (id clusterID) mergeGroups(seen []*group, claim groupsClaim) *steps {
-	b := new(steps)
+func (id clusterID) mergeGroups(seen []*group, claim groupsClaim) *builder {
+	b := new(builder)
 	if claim.nodes == nil {
 		for _, g := range seen {
 			deleteIfUnused(b, g.resource(), g.delete)

@@ -84,7 +84,7 @@ func diffMembers(links []string, wanted *cloud.Backends) (m membership) {
 }
 
 // planMembers adds before it removes, unless the old members are in the way.
-func planMembers(b *steps, resource string, m membership, removeFirst bool, add, remove func([]*compute.InstanceReference) action) {
+func planMembers(b *builder, resource string, m membership, removeFirst bool, add, remove func([]*compute.InstanceReference) action) {
 	references := func(paths []string) []*compute.InstanceReference {
 		return slice.Map(paths, func(path string) *compute.InstanceReference { return &compute.InstanceReference{Instance: path} })
 	}

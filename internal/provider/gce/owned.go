@@ -68,7 +68,7 @@ func (b *balancers) Owned(ctx context.Context) ([]cloud.Owned, error) {
 		if id == "" {
 			doubt = "the cluster's ID is empty, so nothing shows it to be this cluster's"
 		}
-		var deletion steps
+		var deletion builder
 		deletion.Delete(h.resource, "its Service is gone", h.remove)
 		created, _ := time.Parse(time.RFC3339, h.created) // Zero stands for unknown.
 		owned = append(owned, cloud.Owned{Resource: h.resource, Owners: []string{owner}, Doubt: doubt, Created: created, Delete: deletion.Bind(b.api)})

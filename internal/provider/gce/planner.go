@@ -24,7 +24,7 @@ type planner struct {
 	// inPlace allows the edits that upstream does not make; subsets is the feature ILBSubsets.
 	inPlace, subsets bool
 
-	steps
+	builder
 	ruleRemoved bool
 	planned     standing
 }
@@ -157,22 +157,22 @@ func (p *planner) planProbes(h hold) error {
 		return p.include(p.probes[p.scheme].Claim(p.seen.shared[p.scheme], probesClaim{use, wanted, rule, h.ip.ID}))
 	}
 	have := p.seen.own[p.scheme]
-	planCheck(&p.steps, have.check, wanted, "externalTrafficPolicy is Local")
-	return p.planFirewall(&p.steps, have.firewall, rule, "health checks must reach the Nodes")
+	planCheck(&p.builder, have.check, wanted, "externalTrafficPolicy is Local")
+	return p.planFirewall(&p.builder, have.firewall, rule, "health checks must reach the Nodes")
 }
 
 func (p *planner) planTraffic(h hold) error {
 	if p.scheme == external && !p.deny {
-		p.planFirewallRemoval(&p.steps, p.seen.deny, "--enable-l4-deny-firewall is off")
+		p.planFirewallRemoval(&p.builder, p.seen.deny, "--enable-l4-deny-firewall is off")
 	}
 	rule := p.allow(trafficFirewall(p.name))
 	rule.service, rule.destination = p.service, h.ip
 	rule.protocol, rule.ports, rule.sources = string(p.protocol), mergePorts(p.ports), p.sources
-	if err := p.planFirewall(&p.steps, p.seen.traffic, rule, "clients must reach the Nodes"); err != nil || p.scheme != external || !p.deny {
+	if err := p.planFirewall(&p.builder, p.seen.traffic, rule, "clients must reach the Nodes"); err != nil || p.scheme != external || !p.deny {
 		return err
 	}
 	rule.name, rule.deny, rule.sources, rule.priority = denyFirewall(p.name), true, everybody, usualPriority
-	return p.planFirewall(&p.steps, p.seen.deny, rule, "--enable-l4-deny-firewall is on")
+	return p.planFirewall(&p.builder, p.seen.deny, rule, "--enable-l4-deny-firewall is on")
 }
 
 func (p *planner) planGroups() ([]string, error) {
@@ -195,20 +195,20 @@ func (p *planner) planBackendService() error {
 		p.planRuleRemoval()
 	}
 	want.description = describeService(p.service)
-	p.planBackend(&p.steps, p.seen.backend, want)
+	p.planBackend(&p.builder, p.seen.backend, want)
 	return nil
 }
 
 // planServing follows the Nodes with the balancer as it is, whatever the Service says.
 func (p *planner) planServing() error {
 	s, t := schemeOf(p.seen.rule.LoadBalancingScheme), p.nodes.targets
-	p.planRetag(&p.steps, p.seen.traffic, t)
-	p.planRetag(&p.steps, p.seen.own[s].firewall, t)
+	p.planRetag(&p.builder, p.seen.traffic, t)
+	p.planRetag(&p.builder, p.seen.own[s].firewall, t)
 	if err := p.include(p.probes[s].Claim(p.seen.shared[s], probesClaim{wish: follow, firewall: firewall{targets: t}})); err != nil {
 		return err
 	}
 	if p.seen.pool != nil {
-		planPoolMembers(&p.steps, p.name, p.seen.pool.Instances, p.nodes.Backends)
+		planPoolMembers(&p.builder, p.name, p.seen.pool.Instances, p.nodes.Backends)
 	}
 	shared := p.seen.sharedBackends[nameOf(p.seen.rule.BackendService)]
 	have := cmp.Or(shared, p.seen.backend)
@@ -223,6 +223,6 @@ func (p *planner) planServing() error {
 	if shared != nil {
 		return p.include(p.backends.Claim(p.seen.sharedBackends, backendClaim{use: want}))
 	}
-	p.planBackend(&p.steps, have, want)
+	p.planBackend(&p.builder, have, want)
 	return nil
 }

@@ -38,7 +38,7 @@ func (p *planner) planPool() []string {
 	pool, resource, check := p.seen.pool, "target pool "+p.name, p.global("httpHealthChecks", p.checkName())
 	if pool != nil && p.poolMisfit() == "" {
 		p.planPoolCheck(resource, check)
-		return planPoolMembers(&p.steps, p.name, pool.Instances, p.nodes.Backends)
+		return planPoolMembers(&p.builder, p.name, pool.Instances, p.nodes.Backends)
 	}
 	reason := "the Service needs it"
 	if pool != nil {
@@ -54,7 +54,7 @@ func (p *planner) planPool() []string {
 	p.Create(resource, reason, func(ctx context.Context, c *client) error {
 		return write(ctx, c, "targetPools.insert", c.compute.TargetPools.Insert(c.project, c.region, raw))
 	}).Set("affinity", "", raw.SessionAffinity).Set("health check", "", nameOf(check)).Set("instances", "", plan.List(slice.Map(raw.Instances, nameOf)))
-	return planPoolMembers(&p.steps, p.name, raw.Instances, p.nodes.Backends)
+	return planPoolMembers(&p.builder, p.name, raw.Instances, p.nodes.Backends)
 }
 
 // planPoolCheck swaps the pool's one check. In between, every member counts as healthy.
@@ -75,7 +75,7 @@ func (p *planner) planPoolCheck(resource, check string) {
 	})).Set("health check", "", nameOf(check))
 }
 
-func planPoolMembers(b *steps, pool string, members []string, wanted *cloud.Backends) (after []string) {
+func planPoolMembers(b *builder, pool string, members []string, wanted *cloud.Backends) (after []string) {
 	m := diffMembers(members, wanted)
 	planMembers(b, "target pool "+pool, m, false, func(instances []*compute.InstanceReference) action {
 		return func(ctx context.Context, c *client) error {

@@ -44,8 +44,8 @@ type probesClaim struct {
 	ip string
 }
 
-func (s site) mergeProbes(seen probes, claims []probesClaim) (*steps, error) {
-	b, winner, covered := new(steps), claims[0], true
+func (s site) mergeProbes(seen probes, claims []probesClaim) (*builder, error) {
+	b, winner, covered := new(builder), claims[0], true
 	for _, claim := range claims {
 		if claim.wish >= winner.wish {
 			winner = claim
@@ -76,7 +76,7 @@ func reaches(raw *compute.Firewall, ip string) bool {
 }
 
 // planProbesRelease deletes the rule only once the check has gone, which proves that nothing uses it.
-func (s site) planProbesRelease(b *steps, seen probes) {
+func (s site) planProbesRelease(b *builder, seen probes) {
 	if seen.check == nil {
 		s.planFirewallRemoval(b, seen.firewall, "its health check is gone")
 		return

@@ -33,7 +33,7 @@ func Provider() cloud.Provider {
 			Prefixes:    annotationPrefixes,
 			Annotations: func(*v1.Service) setting.Table { return new(annotations).table() },
 			Check: func(svc *v1.Service) (bool, error) {
-				s, err := parseSpec(svc)
+				s, err := parseService(svc)
 				return s.scheme != internal, err
 			},
 			Serves:     opts.serves,

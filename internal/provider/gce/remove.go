@@ -9,13 +9,13 @@ import (
 func (p *planner) planRemoval(schemes []scheme, reason string) error {
 	// The rule says whose the other two are, so it outlasts them.
 	if p.ownsFront() {
-		p.planFirewallRemoval(&p.steps, p.seen.traffic, reason)
+		p.planFirewallRemoval(&p.builder, p.seen.traffic, reason)
 		switch own := p.seen.address; {
 		case own == nil:
 		case parseDescription(own.Description).Service == "" && own.Address == p.ip:
 			p.Keep("address "+p.name, "somebody else reserved it, and spec.loadBalancerIP names it")
 		case rival(own, p.name) != "":
-			deleteIfUnused(&p.steps, "address "+p.name, deleteAddress(p.name))
+			deleteIfUnused(&p.builder, "address "+p.name, deleteAddress(p.name))
 		default:
 			p.Delete("address "+p.name, reason, deleteAddress(p.name)).Set("IP", own.Address, "")
 		}
@@ -44,12 +44,12 @@ func (p *planner) planHandover(schemes []scheme) (*cloud.Proposal, error) {
 // planBackRemoval deletes what lies behind the rule in one scheme.
 func (p *planner) planBackRemoval(s scheme, reason string) error {
 	if s == external {
-		p.planFirewallRemoval(&p.steps, p.seen.deny, reason)
+		p.planFirewallRemoval(&p.builder, p.seen.deny, reason)
 		if p.seen.pool != nil {
 			p.Delete("target pool "+p.name, reason, deletePool(p.name))
 		}
 	} else {
-		p.planFirewallRemoval(&p.steps, p.seen.oldTraffic, reason)
+		p.planFirewallRemoval(&p.builder, p.seen.oldTraffic, reason)
 		if err := p.planBackendRemoval("", reason); err != nil {
 			return err
 		}
@@ -89,7 +89,7 @@ func (p *planner) planProbesRemoval(s scheme, keep, reason string) error {
 		if own.check != nil {
 			p.Delete(s.checkResource(p.name), reason, deleteCheck(s, p.name))
 		}
-		p.planFirewallRemoval(&p.steps, own.firewall, reason)
+		p.planFirewallRemoval(&p.builder, own.firewall, reason)
 	}
 	shared := p.seen.shared[s]
 	if keep == p.id.sharedCheck() || shared == (probes{}) || p.wantedByOthers(func(other spec) bool { return other.scheme == s && other.localPort == 0 }) {
@@ -104,7 +104,7 @@ func (p *planner) planLeftovers(proposal *cloud.Proposal) error {
 	if p.scheme == internal {
 		// In a shared VPC the new rule may have been refused, so it must have been seen.
 		if p.seen.traffic != nil {
-			p.planFirewallRemoval(&p.steps, p.seen.oldTraffic, "rule "+p.seen.traffic.Name+" has replaced it")
+			p.planFirewallRemoval(&p.builder, p.seen.oldTraffic, "rule "+p.seen.traffic.Name+" has replaced it")
 		} else if p.seen.oldTraffic != nil && !p.sharedVPC() {
 			p.Again()
 		}

@@ -57,7 +57,7 @@ func (r routes) Plan(ctx context.Context, req cloud.RouteRequest) (*cloud.RouteP
 		for n < len(rest) && rest[n].Target == target {
 			n++
 		}
-		b := new(steps)
+		b := new(builder)
 		planNodeRoutes(b, r.prefix, rest[:n], named)
 		proposal.Batches = append(proposal.Batches, cloud.RouteBatch{Nodes: []string{target.Name}, Plan: b.Bind(r.client)})
 		rest = rest[n:]
@@ -110,8 +110,8 @@ func routeTable(raw []*compute.Route, prefix string) []cloud.Route {
 
 // planRouteCleanup starts every deletion before it waits for any, as each takes
 // many seconds and new routes are held up meanwhile.
-func planRouteCleanup(diff cloud.RouteDiff) *steps {
-	b := new(steps)
+func planRouteCleanup(diff cloud.RouteDiff) *builder {
+	b := new(builder)
 	for _, kept := range diff.Kept {
 		b.Keep(kept.Resource, kept.Reason)
 	}
@@ -143,7 +143,7 @@ func deleteRoute(name string) action {
 }
 
 // planNodeRoutes adds one Node's missing routes. A route cannot be edited.
-func planNodeRoutes(b *steps, prefix string, missing []cloud.WantedRoute, named map[string]cloud.Route) {
+func planNodeRoutes(b *builder, prefix string, missing []cloud.WantedRoute, named map[string]cloud.Route) {
 	target := missing[0].Target
 	deleted := map[string]bool{}
 	remove := func(route cloud.Route, reason string) {

@@ -60,7 +60,7 @@ func hasClass(svc *v1.Service, s scheme) bool {
 
 // serves implements cloud.ServiceRules.Serves.
 func (o *options) serves(svc *v1.Service) bool {
-	s, _ := parseSpec(svc)
+	s, _ := parseService(svc)
 	if svc.Spec.LoadBalancerClass != nil {
 		return hasClass(svc, s.scheme)
 	}

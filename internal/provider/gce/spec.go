@@ -82,8 +82,8 @@ type spec struct {
 	notices   []plan.Notice
 }
 
-// parseSpec fills in as much as it can, even with an error.
-func parseSpec(svc *v1.Service) (spec, error) {
+// parseService fills in as much as it can, even with an error.
+func parseService(svc *v1.Service) (spec, error) {
 	s := spec{
 		name: cloud.BalancerName(svc), service: cloud.Key(svc), scheme: external,
 		affinity: cmp.Or(svc.Spec.SessionAffinity, v1.ServiceAffinityNone), localPort: int64(cloud.HealthCheckPort(svc)),

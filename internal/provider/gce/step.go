@@ -9,8 +9,8 @@ import (
 )
 
 type (
-	steps  = plan.Builder[*client]
-	action = plan.Action[*client]
+	builder = plan.Builder[*client]
+	action  = plan.Action[*client]
 )
 
 // fields are the settings of a resource that we manage, in a form that compares and prints.
@@ -44,7 +44,7 @@ func (f fields) show(step *plan.Step, old fields) {
 
 // deleteIfUnused deletes a shared resource. Only GCE knows all its users, which
 // include other controllers' balancers, so its refusal keeps the resource.
-func deleteIfUnused(b *steps, resource string, remove action) {
+func deleteIfUnused(b *builder, resource string, remove action) {
 	b.Delete(resource, "no other Service needs it", func(ctx context.Context, c *client) error {
 		err := remove(ctx, c)
 		if inUse(err) {

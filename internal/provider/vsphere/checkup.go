@@ -39,7 +39,7 @@ func (d doctor) checkup(ctx context.Context, _ []*v1.Service) []cloud.Finding {
 			r.Pass("instances", fmt.Sprintf("%s%d VMs", at, len(vms)))
 		}
 		if nameless := slice.Filter(vms, vm.nameless); len(nameless) > 0 {
-			r.Warn("instances", at+"no UUID can be read for "+names(nameless)+", so a Node whose VM goes while Hawser is not running will be kept", "restore or unregister those VMs")
+			r.Warn("instances", at+"no UUID can be read for "+someNames(nameless)+", so a Node whose VM goes while Hawser is not running will be kept", "restore or unregister those VMs")
 		}
 
 		if !d.config.categories.set() {

@@ -109,7 +109,7 @@ func (x *instances) Get(ctx context.Context, ids []string) ([]*cloud.Instance, e
 		case len(failures) > 0:
 			doubt = outOfSight(failures)
 		case !sighted[id] && len(all.nameless) > 0:
-			doubt = "it may be a VM whose UUID vCenter cannot read: " + names(all.nameless) + "; restore or unregister those, or delete the Node yourself"
+			doubt = "it may be a VM whose UUID vCenter cannot read: " + someNames(all.nameless) + "; restore or unregister those, or delete the Node yourself"
 		case x.config.keepNodes:
 			doubt = "it is gone, but " + skipDeletion + " is set"
 		default:
@@ -160,8 +160,7 @@ func lacking(ids []string, found []*cloud.Instance) []string {
 	return slice.Filter(ids, func(id string) bool { return byUUID[id] == nil })
 }
 
-// names lists the first few.
-func names(vms []vm) string {
+func someNames(vms []vm) string {
 	const most = 5
 	all := slice.Map(vms, vm.String)
 	if slices.Sort(all); len(all) > most {
@@ -190,7 +189,7 @@ func (x *instances) describeAll(vms []vm) []*cloud.Instance {
 		slices.SortFunc(twins, func(a, b vm) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a.Obj.Value, b.Obj.Value)) })
 		instance := x.describe(twins[0])
 		if running := slice.Filter(twins, func(v vm) bool { return v.state() == cloud.Running }); len(running) > 1 {
-			instance.State, instance.NotReady = cloud.Unknown, "several running VMs have this UUID: "+names(running)+"; give each its own"
+			instance.State, instance.NotReady = cloud.Unknown, "several running VMs have this UUID: "+someNames(running)+"; give each its own"
 		}
 		all = append(all, instance)
 	}

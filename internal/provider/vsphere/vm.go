@@ -27,9 +27,9 @@ var (
 	})}
 )
 
-// memory is how long a VM that has left the inventory is remembered. It only
+// sightingAge is how long a VM that has left the inventory is remembered. It only
 // has to outlast the deletion of its Node.
-const memory = 24 * time.Hour
+const sightingAge = 24 * time.Hour
 
 // sighting is what is remembered of a VM. An inaccessible one may show no UUID,
 // and is then known only by its reference.
@@ -61,7 +61,7 @@ func (s *session) sight(home datacenter, o object) vm {
 func (s *session) listVMs(ctx context.Context, wanted func(datacenter) bool, properties types.PropertySpec) (vms []vm, err error) {
 	err = s.inDatacenters(ctx, wanted, properties, func(d datacenter, o object) { vms = append(vms, s.sight(d, o)) })
 	if err == nil {
-		maps.DeleteFunc(s.sightings, func(_ reference, seen sighting) bool { return time.Since(seen.at) > memory })
+		maps.DeleteFunc(s.sightings, func(_ reference, seen sighting) bool { return time.Since(seen.at) > sightingAge })
 	}
 	return vms, err
 }
