@@ -17,6 +17,7 @@ import (
 	"github.com/hawser/hawser/internal/sim"
 	ovirtsim "github.com/hawser/hawser/internal/sim/ovirt"
 	"github.com/hawser/hawser/test/harness"
+	"github.com/hawser/hawser/test/providertest"
 )
 
 const login = "POST /sso/oauth/token"
@@ -29,8 +30,8 @@ func TestTokensAreRenewedOnlyWhenRefused(t *testing.T) {
 		engine.ExpireTokens()
 		m := c.Join("w2")
 		c.Wait(time.Second)
-		wantJoined(t, c, "w2", m)
-		if n := count(engine, login); n != 2 || strings.Contains(c.Log(), "Cannot read") {
+		providertest.WantJoined(t, c, "w2", m)
+		if n := providertest.Calls(engine, login); n != 2 || strings.Contains(c.Log(), "Cannot read") {
 			t.Errorf("%d logins, or a failure was logged", n)
 		}
 	})
@@ -47,13 +48,13 @@ func TestRotatedPassword(t *testing.T) {
 		engine.Gate().Reset()
 		m := c.Join("w2")
 		c.Wait(3 * time.Minute)
-		if n := count(engine, login); n == 0 || n > 4 || standing(c, "w1") != "kept" {
-			t.Errorf("%d wrong logins in three minutes, and w1 is %s", n, standing(c, "w1"))
+		if n := providertest.Calls(engine, login); n == 0 || n > 4 || providertest.Standing(c, "w1") != "kept" {
+			t.Errorf("%d wrong logins in three minutes, and w1 is %s", n, providertest.Standing(c, "w1"))
 		}
 		c.CloudConfig = engine.Properties(sim.Site{URL: sim.URL})
 		c.Reconfigure()
 		c.Wait(10 * time.Second)
-		wantJoined(t, c, "w2", m)
+		providertest.WantJoined(t, c, "w2", m)
 		if log := c.Log(); !strings.Contains(log, "Password is invalid") || strings.Contains(log, "simulated-password") || strings.Contains(log, "rotated") {
 			t.Error("the log lacks the engine's reason, or holds a password")
 		}

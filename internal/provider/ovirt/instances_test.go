@@ -15,6 +15,7 @@ import (
 	"github.com/hawser/hawser/internal/sim"
 	ovirtsim "github.com/hawser/hawser/internal/sim/ovirt"
 	"github.com/hawser/hawser/test/harness"
+	"github.com/hawser/hawser/test/providertest"
 )
 
 const someID = "f5fb9df5-19da-4d35-a0c8-f5d7569faacd"
@@ -53,10 +54,10 @@ func TestEveryWayToMatch(t *testing.T) {
 		c.Register(byName, as("c.example.com", ""))
 		c.Register(old, harness.WithProviderID(old.ProviderID))
 		c.Wait(5 * time.Second)
-		wantJoined(t, c, "x", byUUID)
-		wantJoined(t, c, "guest", byFQDN)
-		wantJoined(t, c, "c.example.com", byName)
-		wantJoined(t, c, "d", old)
+		providertest.WantJoined(t, c, "x", byUUID)
+		providertest.WantJoined(t, c, "guest", byFQDN)
+		providertest.WantJoined(t, c, "c.example.com", byName)
+		providertest.WantJoined(t, c, "d", old)
 
 		node := c.Node("x")
 		if node.Spec.ProviderID != "ovirt:///"+byUUID.ID || node.Annotations[kube.ScopeAnnotation] != "127.0.0.1/9e3779b1-19da-4d35-a0c8-000000000001" {
@@ -85,7 +86,7 @@ func TestAddresses(t *testing.T) {
 				"w1": "InternalIP=10.9.0.5 ExternalIP=10.9.0.5 InternalIP=10.1.0.5 InternalIP=2001:db8::1 InternalIP=2001:db8::2",
 				"w2": "InternalIP=10.1.0.5 ExternalIP=10.1.0.5",
 			} {
-				if got := addressText(c.Node(name).Status.Addresses); got != want {
+				if got := providertest.AddressText(c.Node(name).Status.Addresses); got != want {
 					t.Errorf("%s has %s", name, got)
 				}
 			}
@@ -117,13 +118,13 @@ func TestR01AStoppedVMKeepsItsNode(t *testing.T) {
 		engine.Stop(m.ID)
 		c.EditNode("w1", harness.NotReady)
 		c.Drift()
-		if got := standing(c, "w1"); got != "shut down" {
+		if got := providertest.Standing(c, "w1"); got != "shut down" {
 			t.Fatalf("stopped, it is %s", got)
 		}
 		engine.Start(m.ID)
 		c.EditNode("w1", harness.Ready)
 		c.Settle()
-		if got := standing(c, "w1"); got != "kept" {
+		if got := providertest.Standing(c, "w1"); got != "kept" {
 			t.Errorf("back, it is %s", got)
 		}
 	})
@@ -148,7 +149,7 @@ func TestOnlyARemovedVMLosesItsNode(t *testing.T) {
 		}
 		c.Drift()
 		for name := range machines {
-			if got := standing(c, name); got != want[name] && (got != "kept" || want[name] != "") {
+			if got := providertest.Standing(c, name); got != want[name] && (got != "kept" || want[name] != "") {
 				t.Errorf("%s is %s", name, got)
 			}
 		}
@@ -163,8 +164,8 @@ func TestAMisspeltFilterIsLoggedOnce(t *testing.T) {
 		c.CloudConfig = strings.Replace(c.CloudConfig, "tag=", "tga=", 1)
 		c.Start()
 		c.Drift()
-		if n := strings.Count(c.Log(), "The filter finds no VM"); n != 1 || standing(c, "w1") != "kept" {
-			t.Errorf("it is logged %d times, and w1 is %s", n, standing(c, "w1"))
+		if n := strings.Count(c.Log(), "The filter finds no VM"); n != 1 || providertest.Standing(c, "w1") != "kept" {
+			t.Errorf("it is logged %d times, and w1 is %s", n, providertest.Standing(c, "w1"))
 		}
 	})
 }
@@ -197,7 +198,7 @@ func TestOddRepliesDeleteNothing(t *testing.T) {
 				c.Join("w1", harness.NotReady)
 				c.Start()
 				c.Drift()
-				if got := standing(c, "w1"); got != "kept" || kube.Uninitialized(c.Node("w1")) {
+				if got := providertest.Standing(c, "w1"); got != "kept" || kube.Uninitialized(c.Node("w1")) {
 					t.Errorf("it is %s", got)
 				}
 			})
@@ -219,7 +220,7 @@ func TestAnOrdinaryUserGetsEveryVMInFewCalls(t *testing.T) {
 		}
 		c.Start()
 		c.Settle()
-		wantJoined(t, c, "w0999", last)
+		providertest.WantJoined(t, c, "w0999", last)
 		if calls := engine.Gate().Actions(); len(calls) != 14 {
 			t.Errorf("1,000 Nodes took %q", calls)
 		}
@@ -231,8 +232,8 @@ func TestAnOrdinaryUserGetsEveryVMInFewCalls(t *testing.T) {
 		engine.EditVM(m.ID, func(v *ovirtsim.VM) { v.ClusterID = cluster })
 		c.Register(m)
 		c.Wait(5 * time.Second)
-		wantJoined(t, c, "late", m)
-		if n := count(engine, "GET /vms"); n != 2 {
+		providertest.WantJoined(t, c, "late", m)
+		if n := providertest.Calls(engine, "GET /vms"); n != 2 {
 			t.Errorf("one more Node took %d lists", n)
 		}
 	})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hawser/hawser/internal/sim"
 	ovirtsim "github.com/hawser/hawser/internal/sim/ovirt"
+	"github.com/hawser/hawser/test/providertest"
 )
 
 func recording(t *testing.T, name string) []byte {
@@ -40,7 +41,7 @@ func wantListed(t *testing.T, replies map[string]any, want ...string) {
 	members, err := opened(t, engine.Properties(sim.Site{URL: sim.URL}), replay).Instances.List(t.Context())
 	var got []string
 	for _, m := range members {
-		got = append(got, strings.Join(strings.Fields(fmt.Sprintln(m.Names, m.State, m.Region, m.Zone, addressText(m.Addresses))), " "))
+		got = append(got, strings.Join(strings.Fields(fmt.Sprintln(m.Names, m.State, m.Region, m.Zone, providertest.AddressText(m.Addresses))), " "))
 	}
 	if slices.Sort(got); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)

@@ -11,6 +11,7 @@ import (
 
 	vspheresim "github.com/hawser/hawser/internal/sim/vsphere"
 	"github.com/hawser/hawser/test/harness"
+	"github.com/hawser/hawser/test/providertest"
 )
 
 func encoded(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
@@ -56,7 +57,7 @@ func TestAddressRules(t *testing.T) {
 			t.Fatal(err)
 		}
 		chosen, _, err := cfg.rules.choose(guest{"w1", nics, row.metadata}, cfg.vcenters[0].families)
-		got := strings.TrimPrefix(addressText(chosen), "Hostname=w1 ")
+		got := strings.TrimPrefix(providertest.AddressText(chosen), "Hostname=w1 ")
 		if err != nil {
 			got = err.Error()
 		}
@@ -75,7 +76,7 @@ func TestStaticAddressComesFromGuestinfo(t *testing.T) {
 		})
 		c.Start()
 		c.Settle()
-		if got := addressText(c.Node("w1").Status.Addresses); got != "Hostname=w1 InternalIP=10.2.0.11 ExternalIP=10.2.0.11" {
+		if got := providertest.AddressText(c.Node("w1").Status.Addresses); got != "Hostname=w1 InternalIP=10.2.0.11 ExternalIP=10.2.0.11" {
 			t.Errorf("addresses: %s", got)
 		}
 	})

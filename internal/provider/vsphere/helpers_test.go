@@ -3,24 +3,19 @@ package vsphere
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
 	"net/http"
-	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/kube"
-	"github.com/hawser/hawser/internal/pace"
-	"github.com/hawser/hawser/internal/setting"
 	"github.com/hawser/hawser/internal/sim"
 	vspheresim "github.com/hawser/hawser/internal/sim/vsphere"
 	"github.com/hawser/hawser/test/harness"
+	"github.com/hawser/hawser/test/providertest"
 )
 
 type story func(t *testing.T, c *harness.Cluster, vc *vspheresim.Cloud)
@@ -34,28 +29,10 @@ func run(t *testing.T, s story) {
 	})
 }
 
-// testEnv has no Kubernetes, and reaches only the given transport.
+// testEnv reaches no vCenter.
 func testEnv(t *testing.T, text string, variables ...string) (cloud.Env, *[]string) {
 	t.Helper()
-	file, err := setting.Decode("vsphere.conf", strings.NewReader(text), setting.MaxFileSize)
-	if err != nil {
-		t.Fatal(err)
-	}
-	warnings := new([]string)
-	return cloud.Env{
-		Config: file, Calls: pace.NewCaller("vsphere", true), ReadFile: os.ReadFile,
-		Transport: func(*tls.Config) http.RoundTripper { return sim.Transport{Handler: http.NotFoundHandler()} },
-		Environ:   func() []string { return variables },
-		Getenv: func(name string) string {
-			for _, pair := range variables {
-				if value, ok := strings.CutPrefix(pair, name+"="); ok {
-					return value
-				}
-			}
-			return ""
-		},
-		Warn: func(warning string) { *warnings = append(*warnings, warning) },
-	}, warnings
+	return providertest.Env(t, "vsphere", text, http.NotFoundHandler(), variables...)
 }
 
 // opened opens the provider as the cluster's controller would, with no controller.
@@ -93,10 +70,6 @@ func addVCenter(c *harness.Cluster) *vspheresim.Cloud {
 
 func always(f sim.Fault) func(sim.Call) sim.Fault { return func(sim.Call) sim.Fault { return f } }
 
-func count(vc *vspheresim.Cloud, action string) int {
-	return len(slices.DeleteFunc(vc.Gate().Actions(), func(a string) bool { return a != action }))
-}
-
 func putSecret(t *testing.T, c *harness.Cluster, name string, pairs ...string) {
 	t.Helper()
 	secret := &v1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{}}
@@ -110,22 +83,6 @@ func putSecret(t *testing.T, c *harness.Cluster, name string, pairs ...string) {
 	}
 }
 
-func addressText(addresses []v1.NodeAddress) string {
-	var parts []string
-	for _, a := range addresses {
-		parts = append(parts, fmt.Sprintf("%s=%s", a.Type, a.Address))
-	}
-	return strings.Join(parts, " ")
-}
-
-func wantJoined(t *testing.T, c *harness.Cluster, name string, m sim.Machine) {
-	t.Helper()
-	node := c.Node(name)
-	if node == nil || kube.Uninitialized(node) || node.Spec.ProviderID != m.ProviderID || node.Labels[v1.LabelTopologyZone] != m.Zone {
-		t.Errorf("%s is not initialised as %s in %s: %v\n%q", name, m.ProviderID, m.Zone, node, c.Events(name))
-	}
-}
-
 func wantWaiting(t *testing.T, c *harness.Cluster, name string, because ...string) {
 	t.Helper()
 	if node := c.Node(name); node == nil || !kube.Uninitialized(node) || node.Spec.ProviderID != "" {
@@ -136,8 +93,8 @@ func wantWaiting(t *testing.T, c *harness.Cluster, name string, because ...strin
 
 func wantKept(t *testing.T, c *harness.Cluster, name string) {
 	t.Helper()
-	if node := c.Node(name); node == nil || kube.HasTaint(node, cloudapi.TaintNodeShutdown) {
-		t.Errorf("%s should be kept, with no shutdown taint: %v", name, node)
+	if got := providertest.Standing(c, name); got != "kept" {
+		t.Errorf("%s should be kept, and is %s: %q", name, got, c.Events(name))
 	}
 }
 

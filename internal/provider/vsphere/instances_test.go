@@ -17,6 +17,7 @@ import (
 	"github.com/hawser/hawser/internal/sim"
 	vspheresim "github.com/hawser/hawser/internal/sim/vsphere"
 	"github.com/hawser/hawser/test/harness"
+	"github.com/hawser/hawser/test/providertest"
 )
 
 func inaccessible(v *vspheresim.VM) { v.Connection = types.VirtualMachineConnectionStateInaccessible }
@@ -64,7 +65,7 @@ func TestStoredFormsAndNodeLabelsFlag(t *testing.T) {
 		c.Settle()
 		node := c.Node("w1")
 		got := []string{
-			node.Spec.ProviderID, node.Annotations[kube.ScopeAnnotation], addressText(node.Status.Addresses),
+			node.Spec.ProviderID, node.Annotations[kube.ScopeAnnotation], providertest.AddressText(node.Status.Addresses),
 			node.Labels[v1.LabelInstanceTypeStable], node.Labels[v1.LabelTopologyRegion], node.Labels["site"], node.Labels["rack"],
 		}
 		want := []string{
@@ -93,12 +94,12 @@ func TestEveryWayToMatch(t *testing.T) {
 		c.Register(swapped, harness.WithProviderID("vsphere://"+swapped.SystemUUID))
 		c.Settle()
 
-		wantJoined(t, c, "guest-order", a)
-		wantJoined(t, c, "vcenter-order", b)
-		wantJoined(t, c, "c", byName)
-		wantJoined(t, c, byIP.Address.String(), byIP)
+		providertest.WantJoined(t, c, "guest-order", a)
+		providertest.WantJoined(t, c, "vcenter-order", b)
+		providertest.WantJoined(t, c, "c", byName)
+		providertest.WantJoined(t, c, byIP.Address.String(), byIP)
 		swapped.ProviderID = "vsphere://" + swapped.SystemUUID
-		wantJoined(t, c, "e", swapped)
+		providertest.WantJoined(t, c, "e", swapped)
 		wantWaiting(t, c, "inventory-name", "InstanceNotFound")
 		if got := c.Node("c").Status.Addresses[0]; got.Type != v1.NodeHostName || got.Address != "C.example.com" {
 			t.Errorf("the first address is %v, not the guest's host name", got)
@@ -167,8 +168,8 @@ func TestV02NodeIPMayBeAnyOfTheGuests(t *testing.T) {
 		vc.EditVM(m.ID, func(v *vspheresim.VM) { v.NICs[0].Addresses = []string{"10.2.0.100", "10.2.0.11"} })
 		c.Start()
 		c.Settle()
-		wantJoined(t, c, "w1", m)
-		if got := addressText(c.Node("w1").Status.Addresses); got != "InternalIP=10.2.0.11 ExternalIP=10.2.0.11 Hostname=w1" {
+		providertest.WantJoined(t, c, "w1", m)
+		if got := providertest.AddressText(c.Node("w1").Status.Addresses); got != "InternalIP=10.2.0.11 ExternalIP=10.2.0.11 Hostname=w1" {
 			t.Errorf("addresses: %s", got)
 		}
 	})
@@ -179,7 +180,7 @@ func TestV03SilentToolsDeleteNothing(t *testing.T) {
 		old := c.Join("old")
 		c.Start()
 		c.Settle()
-		before := addressText(c.Node("old").Status.Addresses)
+		before := providertest.AddressText(c.Node("old").Status.Addresses)
 		w5, w6 := c.Launch("w5"), c.Launch("w6")
 		silence := func(silent bool) {
 			for _, m := range []sim.Machine{old, w5, w6} {
@@ -194,13 +195,13 @@ func TestV03SilentToolsDeleteNothing(t *testing.T) {
 		wantWaiting(t, c, "w5", "InstanceNotFound")
 		wantWaiting(t, c, "w6", "VMware Tools")
 		wantKept(t, c, "old")
-		if got := addressText(c.Node("old").Status.Addresses); got != before {
+		if got := providertest.AddressText(c.Node("old").Status.Addresses); got != before {
 			t.Errorf("the addresses became %q", got)
 		}
 		silence(false)
 		c.Wait(time.Minute)
-		wantJoined(t, c, "w5", w5)
-		wantJoined(t, c, "w6", w6)
+		providertest.WantJoined(t, c, "w5", w5)
+		providertest.WantJoined(t, c, "w6", w6)
 	})
 }
 
@@ -221,7 +222,7 @@ func TestAVMThatLeavesTheConfiguredDatacentersIsNotGone(t *testing.T) {
 		c.CloudConfig = strings.Replace(c.CloudConfig, `"dc1"`, `"/dc1, `+vc.Place(moved.ID).Datacenter.String()+`"`, 1)
 		c.Reconfigure()
 		c.Settle()
-		wantJoined(t, c, "stranger", stranger)
+		providertest.WantJoined(t, c, "stranger", stranger)
 		if got := c.Node("stranger").Labels[v1.LabelTopologyRegion]; got != "region-2" {
 			t.Errorf("region: %q", got)
 		}
@@ -249,8 +250,8 @@ func TestOneOfTwoVCentersHangs(t *testing.T) {
 		c.Register(far)
 		c.Start()
 		c.Settle()
-		wantJoined(t, c, "near", near)
-		wantJoined(t, c, "far", far)
+		providertest.WantJoined(t, c, "near", near)
+		providertest.WantJoined(t, c, "far", far)
 
 		twin := second.Launch(sim.Launch{Name: "twin"})
 		c.Launch("twin")
@@ -266,7 +267,7 @@ func TestOneOfTwoVCentersHangs(t *testing.T) {
 		vc.Stop(near.ID)
 		c.EditNode("near", harness.NotReady)
 		c.Wait(10 * time.Second)
-		wantJoined(t, c, "late", late)
+		providertest.WantJoined(t, c, "late", late)
 		if !kube.HasTaint(c.Node("near"), cloudapi.TaintNodeShutdown) {
 			t.Error("the vCenter that hangs holds up the other's Nodes")
 		}
@@ -274,7 +275,7 @@ func TestOneOfTwoVCentersHangs(t *testing.T) {
 		second.Gate().Intercept(nil)
 		c.Drift()
 		wantDeleted(t, c, "far")
-		wantJoined(t, c, "twin", twin)
+		providertest.WantJoined(t, c, "twin", twin)
 	})
 }
 
@@ -289,7 +290,7 @@ func TestVMsThatShareAUUID(t *testing.T) {
 		c.Wait(time.Minute)
 		c.EditNode("w1", harness.NotReady)
 		c.Wait(time.Minute)
-		wantJoined(t, c, "w1", original)
+		providertest.WantJoined(t, c, "w1", original)
 		wantKept(t, c, "w1")
 	})
 }
@@ -323,7 +324,7 @@ func TestAThousandVMsCostAtMostTwentyCalls(t *testing.T) {
 		}
 		c.Start()
 		c.Settle()
-		wantJoined(t, c, "w999", last)
+		providertest.WantJoined(t, c, "w999", last)
 		calls := vc.Gate().Actions()
 		soap := slices.DeleteFunc(slices.Clone(calls), func(action string) bool { return strings.HasPrefix(action, "cis.") })
 		t.Logf("%d calls, and %d more for tags", len(soap), len(calls)-len(soap))

@@ -29,6 +29,7 @@ import (
 	"github.com/hawser/hawser/internal/sim"
 	vspheresim "github.com/hawser/hawser/internal/sim/vsphere"
 	"github.com/hawser/hawser/test/harness"
+	"github.com/hawser/hawser/test/providertest"
 )
 
 const globalSecret = "[Global]\nsecret-name = global\nsecret-namespace = kube-system\n"
@@ -50,7 +51,7 @@ func TestExpiredSessionsAreRenewedAndDeleteNothing(t *testing.T) {
 		wantKept(t, c, "w1")
 		m := c.Join("w2")
 		c.Wait(5 * time.Second)
-		wantJoined(t, c, "w2", m)
+		providertest.WantJoined(t, c, "w2", m)
 		if strings.Contains(c.Log(), "Cannot read") {
 			t.Error("an expired session was reported as a failure")
 		}
@@ -95,26 +96,26 @@ func TestRotatedPassword(t *testing.T) {
 		store(vspheresim.Password)
 		first := c.Join("w1")
 		c.Settle()
-		wantJoined(t, c, "w1", first)
+		providertest.WantJoined(t, c, "w1", first)
 
 		// The Secret changes before vCenter does.
 		vc.Gate().Reset()
 		store("rotated-password")
 		second := c.Join("w2")
 		c.Wait(3 * time.Minute)
-		wantJoined(t, c, "w2", second)
-		if n := count(vc, "Login"); n == 0 || n > 4 {
+		providertest.WantJoined(t, c, "w2", second)
+		if n := providertest.Calls(vc, "Login"); n == 0 || n > 4 {
 			t.Errorf("%d wrong logins in three minutes; five lock the account", n)
 		}
 		vc.SetPassword("rotated-password")
 		c.Wait(2 * time.Minute)
-		if count(vc, "Logout") != 1 || count(vc, "cis.session.delete") != 1 {
+		if providertest.Calls(vc, "Logout") != 1 || providertest.Calls(vc, "cis.session.delete") != 1 {
 			t.Errorf("the old sessions were left open: %q", vc.Gate().Actions(sim.Login))
 		}
 		vc.ExpireSessions()
 		third := c.Join("w3")
 		c.Settle()
-		wantJoined(t, c, "w3", third)
+		providertest.WantJoined(t, c, "w3", third)
 		if log := c.Log(); strings.Contains(log, vspheresim.Password) || strings.Contains(log, "rotated-password") {
 			t.Error("a password was logged")
 		}
@@ -159,7 +160,7 @@ func TestWhereCredentialsComeFrom(t *testing.T) {
 				m := c.Join("w1")
 				c.Start()
 				c.Settle()
-				wantJoined(t, c, "w1", m)
+				providertest.WantJoined(t, c, "w1", m)
 			})
 		})
 	}
@@ -193,8 +194,8 @@ func TestSolutionUserLogsInWithAToken(t *testing.T) {
 		m := c.Join("w1")
 		c.Start()
 		c.Settle()
-		wantJoined(t, c, "w1", m)
-		if count(vc, "LoginByToken") != 1 || count(vc, "Login") != 0 {
+		providertest.WantJoined(t, c, "w1", m)
+		if providertest.Calls(vc, "LoginByToken") != 1 || providertest.Calls(vc, "Login") != 0 {
 			t.Errorf("logins: %q", vc.Gate().Actions(sim.Login))
 		}
 	})
@@ -225,9 +226,9 @@ func TestSessionManager(t *testing.T) {
 		m := c.Join("w1")
 		c.Start()
 		c.Settle()
-		m.Zone = ""
-		wantJoined(t, c, "w1", m)
-		if count(vc, "CloneSession") != 1 {
+		m.Zone, m.Region = "", ""
+		providertest.WantJoined(t, c, "w1", m)
+		if providertest.Calls(vc, "CloneSession") != 1 {
 			t.Errorf("logins: %q", vc.Gate().Actions(sim.Login))
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"github.com/hawser/hawser/internal/sim"
 	vspheresim "github.com/hawser/hawser/internal/sim/vsphere"
 	"github.com/hawser/hawser/test/harness"
+	"github.com/hawser/hawser/test/providertest"
 )
 
 func TestLocate(t *testing.T) {
@@ -60,7 +61,7 @@ func TestLocate(t *testing.T) {
 			}
 		}
 		check()
-		if n := count(vc, "SearchDatastore_Task"); n != 3 {
+		if n := providertest.Calls(vc, "SearchDatastore_Task"); n != 3 {
 			t.Errorf("three folders took %d searches", n)
 		}
 

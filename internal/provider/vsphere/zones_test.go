@@ -11,6 +11,7 @@ import (
 	"github.com/hawser/hawser/internal/sim"
 	vspheresim "github.com/hawser/hawser/internal/sim/vsphere"
 	"github.com/hawser/hawser/test/harness"
+	"github.com/hawser/hawser/test/providertest"
 )
 
 const zoneTag, regionTag = vspheresim.ZoneCategory, vspheresim.RegionCategory
@@ -61,9 +62,9 @@ func TestWithoutCategoriesTagsAreNotRead(t *testing.T) {
 		m := c.Join("w1")
 		c.Start()
 		c.Settle()
-		m.Zone = ""
-		wantJoined(t, c, "w1", m)
-		if count(vc, "cis.session.create") > 0 || opened(t, c).Volumes != nil {
+		m.Zone, m.Region = "", ""
+		providertest.WantJoined(t, c, "w1", m)
+		if providertest.Calls(vc, "cis.session.create") > 0 || opened(t, c).Volumes != nil {
 			t.Error("tags were read, or volumes are offered")
 		}
 	})
