@@ -109,7 +109,7 @@ func find[Call request[Call, *Resource], Resource any](ctx context.Context, c *c
 func list[Call request[Call, Page], Page, Item any](ctx context.Context, c *client, action string, call Call, unpack func(Page) ([]*Item, string)) ([]*Item, error) {
 	var all []*Item
 	var options []googleapi.CallOption
-	for {
+	for token := ""; ; {
 		page, err := get(ctx, c, action, call, options...)
 		if err != nil {
 			return nil, err
@@ -120,10 +120,13 @@ func list[Call request[Call, Page], Page, Item any](ctx context.Context, c *clie
 				all = append(all, item)
 			}
 		}
-		if next == "" {
+		switch next {
+		case "":
 			return all, nil
+		case token:
+			return nil, fmt.Errorf("%s: GCE gave the same page twice", action)
 		}
-		options = []googleapi.CallOption{googleapi.QueryParameter("pageToken", next)}
+		token, options = next, []googleapi.CallOption{googleapi.QueryParameter("pageToken", next)}
 	}
 }
 
