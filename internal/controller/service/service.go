@@ -74,7 +74,7 @@ type entry struct {
 
 func run(ctx context.Context, env controller.Env) {
 	c := &balancer{
-		Env: env, started: time.Now(), damper: work.Damper{Longest: 5 * time.Second}, history: history{},
+		Env: env, started: time.Now(), damper: work.Damper{Longest: 10 * time.Second}, history: history{},
 		entries: map[string]*entry{}, failing: map[string]bool{},
 	}
 	c.damper.AtLeast = c.rest
