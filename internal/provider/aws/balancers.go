@@ -2,7 +2,6 @@ package aws
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -61,7 +60,9 @@ func (b *balancers) Plan(ctx context.Context, req cloud.Request) (*cloud.Proposa
 		p.remove()
 	}
 	if err != nil {
-		b.subnets.Invalidate() // The cure may be a tag on a subnet.
+		// The cure may be a tag on a subnet, or a new group.
+		b.subnets.Invalidate()
+		b.groups.Invalidate()
 		return nil, err
 	}
 	return b.propose(p), nil
@@ -91,10 +92,12 @@ func (b *balancers) follower(r *roster, all groups, were *cloud.Backends) cloud.
 	c := b.client.cluster
 	opened, unclear := all.nodeGroupsOf(r.eligible(were).Nodes, c)
 	// Every Service holds a follower, so it keeps only the groups that matter to it.
-	tagged := maps.Clone(all)
-	maps.DeleteFunc(tagged, func(_ string, g *group) bool {
-		return !c.tagged(g.tags) || strings.HasPrefix(g.name, classicGroupPrefix)
-	})
+	tagged := groups{}
+	for id, g := range all {
+		if !strings.HasPrefix(g.name, classicGroupPrefix) && c.tagged(g.tags) {
+			tagged[id] = g
+		}
+	}
 	doubted := were.InDoubt()
 
 	var follow cloud.Follower

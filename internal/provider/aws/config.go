@@ -59,9 +59,13 @@ var (
 
 // idParser accepts nothing, or the ID of one kind of EC2 resource.
 func idParser(prefix string) setting.Parser[string] {
-	form := regexp.MustCompile(`^` + prefix + `-[0-9A-Za-z-]+$`)
-	return setting.Checked(prefix+"- ID", "use an ID such as "+prefix+"-0123456789abcdef0", form.MatchString)
+	return setting.Checked(prefix+"- ID", "use an ID such as "+prefix+"-0123456789abcdef0", func(text string) bool {
+		rest, ok := strings.CutPrefix(text, prefix+"-")
+		return ok && idSuffix.MatchString(rest)
+	})
 }
+
+var idSuffix = regexp.MustCompile(`^[0-9A-Za-z-]+$`)
 
 func (c *config) table() setting.Table {
 	return setting.Table{

@@ -43,7 +43,7 @@ func (c nodeClaim) wants(g *group) []rule {
 // mergeNodeClaims plans at most one addition and one removal for each group.
 func mergeNodeClaims(seen groups, claims []nodeClaim) *builder {
 	b := &builder{}
-	for _, g := range seen.sorted() {
+	for _, g := range concerned(seen, claims).sorted() {
 		var wanted, add []rule
 		present := sets.New(g.permits()...)
 		for _, claim := range claims {
@@ -59,6 +59,19 @@ func mergeNodeClaims(seen groups, claims []nodeClaim) *builder {
 		revoke(b, resource, g.id, released(g, wanted, claims), "no load balancer needs these rules")
 	}
 	return b
+}
+
+// concerned returns the groups that claims may change, which are few among many.
+func concerned(seen groups, claims []nodeClaim) groups {
+	found := groups{}
+	for id, g := range seen {
+		if slices.ContainsFunc(claims, func(c nodeClaim) bool {
+			return slices.Contains(c.groups, id) || c.releases != nil && slices.ContainsFunc(g.rules, func(r rule) bool { return c.releases(g, r) })
+		}) {
+			found[id] = g
+		}
+	}
+	return found
 }
 
 // released returns the rules of g that a claim lets go and none wants.

@@ -19,6 +19,10 @@ import (
 // try is an alarm in the account's audit log.
 const denialAge = 15 * time.Minute
 
+// newServiceGroupsAge lets a stream of new Services share readings of the VPC's
+// groups, which grow with each. A new Service has nothing there for one to miss.
+const newServiceGroupsAge = 3 * time.Second
+
 // balancer is what both kinds of load balancer have.
 type balancer struct {
 	kind kind
@@ -91,7 +95,11 @@ func (b *balancers) observe(ctx context.Context, s *spec, req cloud.Request) (se
 			return nil, err
 		}
 	}
-	if seen.groups, err = b.groups.Get(ctx, req.MaxAge); err != nil {
+	groupsAge := req.MaxAge
+	if req.New {
+		groupsAge = max(groupsAge, newServiceGroupsAge)
+	}
+	if seen.groups, err = b.groups.Get(ctx, groupsAge); err != nil {
 		return nil, err
 	}
 	return seen, nil
