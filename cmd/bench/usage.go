@@ -26,7 +26,7 @@ type usage struct {
 	apiWrites float64
 	// running counts its controllers; a standby has none.
 	running, goroutines float64
-	// heapGoal is twice the heap that survived the last collection.
+	// heapGoal is in proportion to the heap that survived the last collection.
 	heapGoal float64
 }
 

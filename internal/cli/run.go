@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"k8s.io/apiserver/pkg/server/healthz"
@@ -16,6 +18,9 @@ import (
 // openPatience is how long the first opening of the clouds may hold up the
 // election. A bad config shows well within it, and so never takes the Lease.
 const openPatience = 2 * time.Second
+
+// gcPercent is half of Go's. Memory is reserved for good, and CPU is needed only in bursts.
+const gcPercent = 50
 
 // run runs the controllers until a signal, a bad config or the loss of the Lease.
 func run(signalled context.Context, f *flags) error {
@@ -33,6 +38,9 @@ func run(signalled context.Context, f *flags) error {
 	}
 	config.Permit = election.permit
 	klog.InfoS("Starting Hawser", "version", version.String())
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 
 	ctx, stop := context.WithCancelCause(signalled)
 	defer stop(nil)
