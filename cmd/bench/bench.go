@@ -31,6 +31,8 @@ var tuning = []string{
 type bench struct {
 	dir, hawser, upstream string
 	size                  size
+	// repeats is how often a run is made whose time is a matter of CPU.
+	repeats int
 }
 
 // entry is one scenario, under one set of limits, for one contestant.
@@ -52,7 +54,12 @@ func (e entry) String() string {
 }
 
 // alone reports whether its time depends on having the machine to itself.
-func (e entry) alone() bool { return e.scenario.busy && !e.limited && e.who != defaults }
+func (e entry) alone() bool {
+	if e.limited {
+		return e.scenario.busy && e.who == hawser && !e.scenario.creates
+	}
+	return e.scenario.busy && e.who != defaults
+}
 
 func (b *bench) entries(only *regexp.Regexp) (entries []entry) {
 	for _, limited := range []bool{false, true} {
@@ -80,7 +87,7 @@ func (b *bench) runAll(ctx context.Context, only *regexp.Regexp, lanes int) (res
 		for i, e := range entries {
 			if e.alone() == alone {
 				group.Go(func() error {
-					all[i], errs[i] = b.runOne(ctx, e)
+					all[i], errs[i] = b.runRepeatedly(ctx, e)
 					return nil
 				})
 			}
@@ -88,6 +95,18 @@ func (b *bench) runAll(ctx context.Context, only *regexp.Regexp, lanes int) (res
 		_ = group.Wait() // Each failure is in errs.
 	}
 	return slices.DeleteFunc(all, func(r result) bool { return r.elapsed == 0 }), errors.Join(errs...)
+}
+
+func (b *bench) runRepeatedly(ctx context.Context, e entry) (result, error) {
+	var runs results
+	for len(runs) == 0 || len(runs) < b.repeats && e.alone() && !e.limited {
+		r, err := b.runOne(ctx, e)
+		if err != nil {
+			return r, err
+		}
+		runs = append(runs, r)
+	}
+	return runs.median(), nil
 }
 
 func (b *bench) runOne(ctx context.Context, e entry) (result, error) {

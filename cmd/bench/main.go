@@ -38,6 +38,7 @@ func run(ctx context.Context) error {
 		sizeName = pflag.String("size", "quick", "quick or full.")
 		only     = pflag.String("only", "", `A regexp for the runs to make, which are named like "routes, rate limits, tuned".`)
 		lanes    = pflag.Int("lanes", 1, "How many of the runs that mostly wait may go side by side.")
+		repeats  = pflag.Int("repeats", 1, "Make each run that is bound by CPU this many times, and report the medians.")
 		plotFile = pflag.String("plot", "", "Write an SVG of the cloud calls to this file.")
 		soakFor  = pflag.Duration("soak", 0, "Run the soak for this long, in place of the benchmark.")
 	)
@@ -53,7 +54,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	b := &bench{dir: dir, size: size}
+	b := &bench{dir: dir, size: size, repeats: *repeats}
 	if b.hawser, err = sandbox.Hawser(ctx, dir, os.Stderr); err != nil {
 		return err
 	}

@@ -76,6 +76,17 @@ func (rs results) find(key string, limited bool, who contestant) (result, bool) 
 	return rs[i], true
 }
 
+// median is the run of median time, with the median CPU and memory of them all.
+func (rs results) median() result {
+	middle := func(figure func(result) uint64) result {
+		return slices.SortedFunc(slices.Values(rs), func(a, b result) int { return cmp.Compare(figure(a), figure(b)) })[len(rs)/2]
+	}
+	r := middle(func(r result) uint64 { return uint64(r.elapsed) })
+	r.cpu = middle(func(r result) uint64 { return uint64(r.cpu) }).cpu
+	r.peakBytes = middle(func(r result) uint64 { return r.peakBytes }).peakBytes
+	return r
+}
+
 func printTable(out io.Writer, rs results) {
 	var last result
 	for i, r := range rs {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 )
 
@@ -34,6 +33,8 @@ type scenario struct {
 	run        func(context.Context, *trial) error
 	// busy scenarios are bound by CPU. joins ones have a bare client to compare with.
 	busy, joins, routes bool
+	// creates ones make balancers, and so mostly wait under rate limits.
+	creates bool
 	// aboutLimits scenarios run under rate limits even in the quick size.
 	aboutLimits bool
 	// growth scenarios exist only to compare Hawser with itself.
@@ -60,9 +61,9 @@ func scenarios(z size) []scenario {
 		{key: "one", title: "One Node joins an idle cluster", run: oneJoins, busy: true},
 		{key: "backend", title: fmt.Sprintf("One Node joins %d balancers", z.balancers), run: backendJoins, busy: true},
 		{key: "replace", title: fmt.Sprintf("%d Nodes replaced behind %d balancers", z.replaced, z.balancers/2), run: replaceAll, aboutLimits: true},
-		{key: "classic", title: fmt.Sprintf("%d new classic Services", z.services), run: newServices(z.services, classic), busy: true},
+		{key: "classic", title: fmt.Sprintf("%d new classic Services", z.services), run: newServices(z.services, classic), busy: true, creates: true},
 		{key: "classic x10", title: fmt.Sprintf("%d new classic Services", 10*z.services), run: newServices(10*z.services, classic), busy: true, growth: true},
-		{key: "network", title: fmt.Sprintf("%d new NLB Services", z.services), run: newServices(z.services, network), busy: true, aboutLimits: true},
+		{key: "network", title: fmt.Sprintf("%d new NLB Services", z.services), run: newServices(z.services, network), busy: true, creates: true, aboutLimits: true},
 		{key: "routes", title: fmt.Sprintf("Routes for %d Nodes", z.routed), run: routeAll, routes: true},
 		{key: "restart", title: "Restart, converged", run: restart(0)},
 		{key: "restart busy", title: "Restart, with a new Service waiting", run: restart(1), busy: true},
@@ -93,8 +94,7 @@ func oneJoins(ctx context.Context, t *trial) error {
 		}
 		each = append(each, t.result)
 	}
-	slices.SortFunc(each, func(a, b result) int { return int(a.elapsed - b.elapsed) })
-	t.result = each[len(each)/2]
+	t.result = each.median()
 	return nil
 }
 
