@@ -45,3 +45,29 @@ func TestAServiceBetweenWavesGetsTheNodesOfNow(t *testing.T) {
 		trial.converge()
 	})
 }
+
+// A Node stays Ready for most of a minute after its machine is destroyed.
+func TestADestroyedMachineHoldsUpNoOtherBackend(t *testing.T) {
+	for _, site := range slices.Concat(awsSites, gceSites, azureSites, privateSites) {
+		if _, balances := site.budgets(0, 0)[backend]; !balances {
+			continue
+		}
+		t.Run(site.name, func(t *testing.T) {
+			harness.Run(t, func(t *testing.T) {
+				trial := newTrial(t, site, size{})
+				// Machines take the three zones in turn, so the fourth shares the first's.
+				trial.arrange(3, 1)
+				fourth := trial.launch(1)
+				trial.Sim.Terminate(trial.machines[0].ID)
+				trial.machines = trial.machines[1:]
+				trial.expose(1)
+				trial.Wait(10 * time.Second)
+				trial.register(fourth)
+				trial.Wait(10 * time.Second)
+				if err := trial.converged(); err != nil {
+					t.Error(err)
+				}
+			})
+		})
+	}
+}

@@ -1,6 +1,7 @@
 package gce
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -8,12 +9,17 @@ import (
 	"google.golang.org/api/compute/v1"
 
 	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/slice"
 )
 
 // membersPerCall is the most instances that one call adds or removes.
 const membersPerCall = 1000
+
+// maxVanished bounds the calls that are spent on finding deleted instances, one
+// each. With more, the write waits until their Nodes have been read again.
+const maxVanished = 8
 
 // nodes is the backends as GCE's balancers take them.
 type nodes struct {
@@ -97,9 +103,31 @@ func planMembers(b *builder, resource string, m membership, removeFirst bool, ad
 		planRemoval()
 	}
 	for batch := range slices.Chunk(m.add, membersPerCall) {
-		b.Update(resource, "these Nodes are missing", add(references(batch))).Set("instances", "", plan.List(slice.Map(batch, nameOf)))
+		b.Update(resource, "these Nodes are missing", sparingVanished(add, references(batch))).Set("instances", "", plan.List(slice.Map(batch, nameOf)))
 	}
 	if !removeFirst {
 		planRemoval()
+	}
+}
+
+// sparingVanished adds instances. GCE refuses them all, and names one, if that
+// was deleted since its Node was last read; the rest must not wait for it.
+func sparingVanished(add func([]*compute.InstanceReference) action, instances []*compute.InstanceReference) action {
+	return func(ctx context.Context, c *client) (err error) {
+		left := instances
+		for range maxVanished + 1 {
+			if err = add(left)(ctx, c); !fault.Is(err, fault.Gone) {
+				return err
+			}
+			rest := slice.Filter(left, func(i *compute.InstanceReference) bool { return !strings.Contains(err.Error(), i.Instance+"'") })
+			switch len(rest) {
+			case len(left):
+				return err // It is the pool or group that has gone.
+			case 0:
+				return nil
+			}
+			left = rest
+		}
+		return err
 	}
 }
