@@ -69,6 +69,10 @@ type Cloud struct {
 	// clean-up is not trusted until this long after the last create.
 	Lag time.Duration
 
+	// Synced, if set, is told of each sync of a Service once, for upstream's
+	// metrics. Calls for different Services may overlap.
+	Synced func(Sync)
+
 	// Checkup looks, with reads only, for what would stop the controller or a
 	// rollback to upstream: permissions, tags, subnets, quotas that are close.
 	Checkup func(context.Context, []*v1.Service) []Finding

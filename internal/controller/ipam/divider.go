@@ -100,7 +100,7 @@ func (d *divider) run(ctx context.Context) {
 		if node == nil {
 			d.written.Latest(old.Name, nil)
 		}
-		if node == nil || len(node.Spec.PodCIDRs) == 0 {
+		if node == nil || old == nil || len(node.Spec.PodCIDRs) == 0 {
 			queue.Add(passKey)
 		}
 	})
@@ -127,6 +127,9 @@ func (d *divider) pass(ctx context.Context, _ string) error {
 		d.Events.Standing(name, nil)
 	}
 	d.refused = refused
+	for _, p := range d.pools {
+		p.record()
+	}
 	return writes.Wait()
 }
 

@@ -3,6 +3,8 @@ package ipam
 import (
 	"net/netip"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // pool divides one cluster range into blocks of one size.
@@ -17,6 +19,10 @@ type pool struct {
 	// taken holds the blocks in use, and wide the ranges in use that span several.
 	taken map[netip.Prefix]bool
 	wide  []netip.Prefix
+
+	// recorded is what the metrics last showed in use, and passedOver how far each search since has gone.
+	recorded   sets.Set[netip.Prefix]
+	passedOver []uint64
 }
 
 // reset makes the blocks that overlap used, or a reserved range, the only ones taken.
@@ -42,9 +48,10 @@ func (p *pool) reset(used []netip.Prefix) {
 // take returns the next free block. ok is false if there is none.
 func (p *pool) take() (block netip.Prefix, ok bool) {
 	block = p.last
-	for range uint64(1) << (p.bits - p.whole.Bits()) {
+	for passed := range uint64(1) << (p.bits - p.whole.Bits()) {
 		if block = p.after(block); !p.taken[block] && !slices.ContainsFunc(p.wide, block.Overlaps) {
 			p.taken[block], p.last = true, block
+			p.passedOver = append(p.passedOver, passed)
 			return block, true
 		}
 	}

@@ -31,6 +31,7 @@ func (j *job) propose(ctx context.Context, intent cloud.Intent, maxAge time.Dura
 }
 
 func (j *job) apply(ctx context.Context, applier *plan.Applier, p plan.Plan) error {
+	j.wrote = j.wrote || !p.Empty()
 	if slices.ContainsFunc(p.Steps, func(s plan.Step) bool { return s.Verb == plan.Create }) {
 		defer func() { j.createdAt = time.Now() }()
 	}
@@ -50,6 +51,7 @@ func (j *job) ensure(ctx context.Context, m mode) error {
 	}
 	err := j.converge(ctx, m)
 	if errors.Is(err, cloud.ErrElsewhere) {
+		j.elsewhere = true
 		j.memory.notices = []plan.Notice{{Reason: "LoadBalancerElsewhere", Message: err.Error(), Normal: true}}
 		return j.update(ctx, removeConditions)
 	}
@@ -179,8 +181,12 @@ func (j *job) finish(ctx context.Context, p *cloud.Proposal, applier *plan.Appli
 // on a fresh reading.
 func (j *job) followNodes(ctx context.Context) {
 	ctx, start := pace.WithTab(ctx, &j.following), time.Now()
-	if j.follow == nil || j.memory.roster.epoch != j.nodes.epoch || !j.followFromMemory(ctx) {
-		j.attempt(ctx, mode{quiet: true})
+	m := mode{quiet: true, nodes: true}
+	j.beginSync()
+	if j.follow != nil && j.memory.roster.epoch == j.nodes.epoch && j.followFromMemory(ctx) {
+		j.endSync(ensure, m, nil)
+	} else {
+		j.attempt(ctx, m)
 	}
 	metrics.LoadBalancerSyncs.WithLabelValues().Inc()
 	metrics.UpdateHostsSeconds.WithLabelValues().Observe(time.Since(start).Seconds())
@@ -221,7 +227,13 @@ func (j *job) serveAnyway(ctx context.Context) {
 		return
 	}
 	j.memory.roster = j.nodes
-	if err := j.keepServing(ctx); err != nil && ctx.Err() == nil {
+	began := time.Now()
+	err := j.keepServing(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	j.tellSynced(cloud.SyncBackends, began, err)
+	if err != nil {
 		j.memory.roster = nil
 		metrics.NodeSyncErrors.WithLabelValues().Inc()
 		if !j.passing(err) {

@@ -37,6 +37,8 @@ type memory struct {
 
 	// changedAt is when an edit that is not yet carried out was first seen.
 	changedAt time.Time
+	// began is when the sync that has not yet ended was first attempted.
+	began time.Time
 	// createdAt is when a plan that creates something last ended.
 	createdAt time.Time
 	failures  int
@@ -54,6 +56,8 @@ type job struct {
 	nodes *roster
 	// vanished means that the object no longer exists, so it cannot be written.
 	vanished bool
+	// wrote means that a plan had steps, and elsewhere that the balancer is another controller's.
+	wrote, elsewhere bool
 }
 
 // sync keeps its own backoff, since a wake-up by a Node must not reset it.
@@ -81,11 +85,18 @@ func (c *balancer) sync(ctx context.Context, key string) error {
 		j.svc = cached
 	}
 	j.assess()
+	removing := j.task == remove
 	j.run(ctx, check)
+	if j.task == ignore {
+		j.tellSynced(cloud.SyncForget, time.Now(), nil)
+	}
 
+	// The watch will report a deleted Service with our finalizer still on it. Only
+	// its entry can tell that from one that vanished before it was cleaned up.
+	leaving := removing && j.svc.DeletionTimestamp != nil
 	if j.failures > 0 {
 		c.queue.AddAfter(key, time.Until(j.retryAt))
-	} else if j.vanished || j.task == ignore && len(j.duty.notices) == 0 {
+	} else if j.vanished || j.task == ignore && len(j.duty.notices) == 0 && !leaving {
 		c.forget(key, e, j.vanished)
 	}
 	return nil
@@ -130,6 +141,7 @@ func (j *job) run(ctx context.Context, check *check) {
 	moved := j.memory.roster != j.nodes
 	if edited {
 		j.failures, j.retryAt, j.changedAt, j.repairs = 0, time.Time{}, time.Now(), nil
+		j.began = time.Time{}
 	}
 	switch {
 	case j.task == ignore:
@@ -169,14 +181,18 @@ type mode struct {
 	patrol bool
 	// drift means that nothing changed on our side, so any write is a repair.
 	drift bool
+	// nodes means that only the Nodes changed.
+	nodes bool
 }
 
 // attempt does the duty from a fresh reading, and books the result.
 func (j *job) attempt(ctx context.Context, m mode) {
 	j.markRead(j.key)
 	j.follow = nil
+	j.beginSync()
 	var err error
-	switch j.task {
+	attempted := j.task // A removal clears it.
+	switch attempted {
 	case ensure:
 		err = j.ensure(ctx, m)
 	case keepServing:
@@ -194,6 +210,7 @@ func (j *job) attempt(ctx context.Context, m mode) {
 		return
 	}
 
+	j.endSync(attempted, m, err)
 	if err == nil {
 		if !j.changedAt.IsZero() && !m.quiet {
 			metrics.ConvergeSeconds.WithLabelValues(j.Name, "service").Observe(time.Since(j.changedAt).Seconds())

@@ -1,30 +1,14 @@
 package aws_test
 
 import (
-	"bytes"
-	"net/http/httptest"
-	"regexp"
-	"strings"
 	"sync/atomic"
 	"testing"
 
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/test/providertest"
 )
-
-// wantSeries fails unless /metrics has a line that each pattern matches whole.
-func wantSeries(t *testing.T, patterns ...string) {
-	t.Helper()
-	scrape := httptest.NewRecorder()
-	legacyregistry.Handler().ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), "GET", "/metrics", nil))
-	for _, pattern := range patterns {
-		if !regexp.MustCompile("(?m)^" + pattern + "$").Match(scrape.Body.Bytes()) {
-			name, _, _ := strings.Cut(pattern, "{")
-			t.Errorf("no series is %s; there are:\n%s", pattern, bytes.Join(regexp.MustCompile("(?m)^"+name+".*\n").FindAll(scrape.Body.Bytes(), -1), nil))
-		}
-	}
-}
 
 func TestUpstreamsMetrics(t *testing.T) {
 	onAWS(t, func(t *testing.T, b *bed) {
@@ -41,7 +25,7 @@ func TestUpstreamsMetrics(t *testing.T) {
 		})
 		b.start()
 		b.serve("web")
-		wantSeries(t,
+		providertest.WantSeries(t,
 			`cloudprovider_aws_api_request_duration_seconds_bucket{request="describe_instance",le="0.005"} [1-9]\d*`,
 			`cloudprovider_aws_api_request_duration_seconds_count{request="describe_security_groups"} [1-9]\d*`,
 			`cloudprovider_aws_api_request_errors{request="describe_instance"} 1`,

@@ -1,11 +1,7 @@
 package azure
 
 import (
-	"bytes"
 	"fmt"
-	"net/http/httptest"
-	"regexp"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,20 +10,8 @@ import (
 
 	"github.com/hawser/hawser/internal/sim"
 	azuresim "github.com/hawser/hawser/internal/sim/azure"
+	"github.com/hawser/hawser/test/providertest"
 )
-
-// wantSeries fails unless /metrics has a line that each pattern matches whole.
-func wantSeries(t *testing.T, patterns ...string) {
-	t.Helper()
-	scrape := httptest.NewRecorder()
-	legacyregistry.Handler().ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), "GET", "/metrics", nil))
-	for _, pattern := range patterns {
-		if !regexp.MustCompile("(?m)^" + pattern + "$").Match(scrape.Body.Bytes()) {
-			name, _, _ := strings.Cut(pattern, "{")
-			t.Errorf("no series is %s; there are:\n%s", pattern, bytes.Join(regexp.MustCompile("(?m)^"+name+".*\n").FindAll(scrape.Body.Bytes(), -1), nil))
-		}
-	}
-}
 
 func TestUpstreamsMetrics(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
@@ -53,7 +37,7 @@ func TestUpstreamsMetrics(t *testing.T) {
 			return fmt.Sprintf(`method=%q,otel_scope_name="cloud-provider-azure",resource=%q,resource_group="main"`, method, resource)
 		}
 		const subscription = `,subscription_id="` + azuresim.Subscription + `"`
-		wantSeries(t,
+		providertest.WantSeries(t,
 			// A write lasts as long as its operation.
 			`arm_request_duration_seconds_bucket{`+of("create_or_update", "PublicIPAddress")+subscription+`,le="2.5"} 0`,
 			`arm_request_duration_seconds_bucket{`+of("create_or_update", "PublicIPAddress")+subscription+`,le="60"} 1`,
@@ -73,4 +57,33 @@ func TestMetricsNameOnlySoManyResourceGroups(t *testing.T) {
 	}
 	wantText(t, "one more", set.admit(place{"s", "late"}), "{<other> <other>}")
 	wantText(t, "a known one", set.admit(place{"s", "7"}), "{s 7}")
+}
+
+func TestUpstreamsSyncMetrics(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		legacyregistry.Reset()
+		r.azure.FailNext(typeSecurityGroup+"/write", "InternalServerError")
+		r.Join("w1")
+		r.serve("web", 80, "allowed-ip-ranges=192.0.2.0/24")
+		r.run()
+		r.Wait(time.Minute)
+		r.wantReady("web")
+		r.Drift()
+		r.Join("w2")
+		r.Settle()
+		r.delete("web")
+		op := func(request string) string {
+			return fmt.Sprintf(`{request="services_%s",resource_group="main",source="default/web",subscription_id=%q}`, request, azuresim.Subscription)
+		}
+		const features = `{annotations_additional_public_ips="false",annotations_allowed_ip_ranges="true",annotations_allowed_service_tags="false",.*,name=`
+		providertest.WantSeries(t,
+			`cloudprovider_azure_op_failure_count`+op("ensure_loadbalancer")+` 1`,
+			`cloudprovider_azure_op_duration_seconds_count`+op("ensure_loadbalancer")+` 2`,
+			`cloudprovider_azure_op_duration_seconds_count`+op("update_loadbalancer")+` [12]`,
+			// The Service's disappearance starts no second removal.
+			`cloudprovider_azure_op_duration_seconds_count`+op("ensure_loadbalancer_deleted")+` 1`,
+			`provider_reconcile_errors_counter_total`+features+`"EnsureLoadBalancer",.*} 1`,
+			`provider_reconcile_duration_seconds_count`+features+`"EnsureLoadBalancerDeleted",.*} 1`,
+		)
+	})
 }

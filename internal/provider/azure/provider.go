@@ -57,7 +57,7 @@ func open(ctx context.Context, env cloud.Env, secret *secretFlags) (*cloud.Cloud
 		env.Warn(unsupported + " is not supported: Services and their load balancers are left untouched, and do not follow the Nodes")
 	} else {
 		b = newBalancers(ctx, c, env)
-		opened.Balancers = b
+		opened.Balancers, opened.Synced = b, b.recordSync
 	}
 	opened.Checkup = func(ctx context.Context, services []*v1.Service) []cloud.Finding { return checkup(ctx, c, b, services) }
 	return opened, nil

@@ -1,9 +1,6 @@
 package gce_test
 
 import (
-	"bytes"
-	"net/http/httptest"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,20 +9,8 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/test/providertest"
 )
-
-// wantSeries fails unless /metrics has a line that each pattern matches whole.
-func wantSeries(t *testing.T, patterns ...string) {
-	t.Helper()
-	scrape := httptest.NewRecorder()
-	legacyregistry.Handler().ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), "GET", "/metrics", nil))
-	for _, pattern := range patterns {
-		if !regexp.MustCompile("(?m)^" + pattern + "$").Match(scrape.Body.Bytes()) {
-			name, _, _ := strings.Cut(pattern, "{")
-			t.Errorf("no series is %s; there are:\n%s", pattern, bytes.Join(regexp.MustCompile("(?m)^"+name+".*\n").FindAll(scrape.Body.Bytes(), -1), nil))
-		}
-	}
-}
 
 func TestUpstreamsMetrics(t *testing.T) {
 	run(t, func(t *testing.T, w *world) {
@@ -45,7 +30,7 @@ func TestUpstreamsMetrics(t *testing.T) {
 		w.up(internal)
 		w.serves("web", 1)
 		const seconds, failures = "cloudprovider_gce_api_request_duration_seconds", "cloudprovider_gce_api_request_errors"
-		wantSeries(t,
+		providertest.WantSeries(t,
 			seconds+`_count{region="<n/a>",request="instancegroup_create",version="v1",zone="us-central1-."} 1`,
 			seconds+`_count{region="<n/a>",request="instancegroup_list_instances",version="v1",zone="us-central1-."} [1-9]\d*`,
 			// A write lasts as long as its operation.
@@ -55,5 +40,31 @@ func TestUpstreamsMetrics(t *testing.T) {
 			failures+`{region="<n/a>",request="healthcheck_create",version="v1",zone="<n/a>"} 1`,
 			failures+`{region="us-central1",request="backendservice_create",version="v1",zone="<n/a>"} 1`,
 		)
+	})
+}
+
+func TestUpstreamsGaugesFollowTheServices(t *testing.T) {
+	run(t, func(t *testing.T, w *world) {
+		want := func(all, failing, global string) {
+			t.Helper()
+			providertest.WantSeries(t, `number_of_l4_ilbs{feature="L4ILBService"} `+all, `number_of_l4_ilbs{feature="L4ILBInError"} `+failing,
+				`number_of_l4_ilbs{feature="L4ILBGlobalAccess"} `+global, `number_of_l4_netlbs{deny_firewall="",status="Success"} 1`)
+		}
+		const globalAccess = "networking.gke.io/internal-load-balancer-allow-global-access"
+		w.up(internal, annotate(globalAccess, "true"))
+		w.create("public")
+		w.create("refused", internal, withIP("nonsense"))
+		w.Wait(time.Minute)
+		want("2", "1", "1")
+
+		w.CloudConfig += "\n; edited\n"
+		w.Reconfigure()
+		w.Wait(2 * time.Minute)
+		equal(t, "starts", strings.Count(w.Log(), `"Started" "cloud"="gce" "controller"="service-lb-controller"`), 2)
+		want("2", "1", "1")
+
+		w.DeleteService("refused")
+		w.remove("web")
+		want("0", "0", "0")
 	})
 }

@@ -64,6 +64,7 @@ func (o *options) open(ctx context.Context, env cloud.Env) (*cloud.Cloud, error)
 			Immortal: func(node *v1.Node) bool { return node.Labels[unmanagedLabel] == "true" },
 		},
 		Balancers: lbs,
+		Synced:    newUsage(ctx, o).record,
 		Routes:    newRoutes(c, env.ClusterName),
 		Volumes:   disks{c},
 		Lag:       insertLag,

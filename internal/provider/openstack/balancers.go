@@ -20,7 +20,6 @@ type balancers struct {
 	// uid is the cluster's, which never changes.
 	uid       *snapshot.Source[string]
 	nodePorts *plan.Shared[[]port, portClaim]
-	timer     syncTimer
 }
 
 func newBalancers(ctx context.Context, c *client, env cloud.Env) *balancers {
@@ -46,10 +45,6 @@ func (b *balancers) identify(ctx context.Context) (id identity, minor int, err e
 }
 
 func (b *balancers) Plan(ctx context.Context, req cloud.Request) (*cloud.Proposal, error) {
-	return b.timer.time(req, func() (*cloud.Proposal, error) { return b.planAfresh(ctx, req) })
-}
-
-func (b *balancers) planAfresh(ctx context.Context, req cloud.Request) (*cloud.Proposal, error) {
 	s, err := newSpec(req.Service, b.config)
 	if err != nil && req.Intent == cloud.Ensure {
 		return nil, err
@@ -63,7 +58,7 @@ func (b *balancers) planAfresh(ctx context.Context, req cloud.Request) (*cloud.P
 	case cloud.Ensure:
 		err = p.ensure()
 	case cloud.KeepServing:
-		err = p.keepServing()
+		p.keepServing()
 	case cloud.Remove:
 		err = p.remove()
 	}
@@ -88,8 +83,7 @@ func (b *balancers) propose(p *planner) *cloud.Proposal {
 		Plan: p.steps.Bind(b.client), Notes: p.notes, Notices: p.notices,
 		Outcome: func() cloud.Outcome { return p.result },
 		Follow: func(ctx context.Context, backends *cloud.Backends) (*cloud.Proposal, error) {
-			change := cloud.Request{Service: p.svc, Intent: cloud.KeepServing}
-			return b.timer.time(change, func() (*cloud.Proposal, error) { return b.follow(ctx, p, backends) })
+			return b.follow(ctx, p, backends)
 		},
 	}
 }
@@ -113,8 +107,6 @@ func (b *balancers) follow(ctx context.Context, last *planner, backends *cloud.B
 			return nil, err
 		}
 	}
-	if err := p.keepServing(); err != nil {
-		return nil, err
-	}
+	p.keepServing()
 	return b.propose(p), nil
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/metrics"
 )
@@ -54,6 +55,23 @@ func recordRequest(r request, start time.Time, err error) {
 	requestSeconds.WithLabelValues(label).Observe(time.Since(start).Seconds())
 	requests.WithLabelValues(label).Inc()
 	if failures := requestErrors.WithLabelValues(label); err != nil {
+		failures.Inc()
+	}
+}
+
+// operations are upstream's names for the syncs that it makes.
+var operations = map[cloud.SyncKind]string{
+	cloud.SyncEnsure: "loadbalancer_ensure", cloud.SyncBackends: "loadbalancer_update", cloud.SyncRemove: "loadbalancer_delete",
+}
+
+func recordSync(s cloud.Sync) {
+	operation, counted := operations[s.Kind]
+	if !counted {
+		return
+	}
+	syncSeconds.WithLabelValues(operation).Observe(s.Took.Seconds())
+	syncs.WithLabelValues(operation).Inc()
+	if failures := syncErrors.WithLabelValues(operation); s.Err != nil {
 		failures.Inc()
 	}
 }

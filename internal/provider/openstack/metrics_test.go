@@ -1,11 +1,7 @@
 package openstack_test
 
 import (
-	"bytes"
 	"fmt"
-	"net/http/httptest"
-	"regexp"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,20 +10,8 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/hawser/hawser/internal/sim"
+	"github.com/hawser/hawser/test/providertest"
 )
-
-// wantSeries fails unless /metrics has a line that each pattern matches whole.
-func wantSeries(t *testing.T, patterns ...string) {
-	t.Helper()
-	scrape := httptest.NewRecorder()
-	legacyregistry.Handler().ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), "GET", "/metrics", nil))
-	for _, pattern := range patterns {
-		if !regexp.MustCompile("(?m)^" + pattern + "$").Match(scrape.Body.Bytes()) {
-			name, _, _ := strings.Cut(pattern, "{")
-			t.Errorf("no series is %s; there are:\n%s", pattern, bytes.Join(regexp.MustCompile("(?m)^"+name+".*\n").FindAll(scrape.Body.Bytes(), -1), nil))
-		}
-	}
-}
 
 func TestUpstreamsRequestMetrics(t *testing.T) {
 	run(t, func(t *testing.T, w *world) {
@@ -44,7 +28,7 @@ func TestUpstreamsRequestMetrics(t *testing.T) {
 		})
 		w.serve(service("web", nil))
 		w.remove("web")
-		wantSeries(t,
+		providertest.WantSeries(t,
 			`openstack_api_requests_total{request="loadbalancer_create"} 1`,
 			`openstack_api_requests_total{request="loadbalancer_members_update"} 1`,
 			`openstack_api_requests_total{request="router_update"} [12]`,
@@ -68,7 +52,7 @@ func TestUpstreamsReconcileMetrics(t *testing.T) {
 		w.Drift()
 		w.Join("w3")
 		w.Settle()
-		wantSeries(t,
+		providertest.WantSeries(t,
 			// One sync, of several plans and four slow writes.
 			reconcile+`total{operation="loadbalancer_ensure"} 1`,
 			reconcile+`duration_seconds_bucket{operation="loadbalancer_ensure",le="10"} 0`,
@@ -80,8 +64,8 @@ func TestUpstreamsReconcileMetrics(t *testing.T) {
 		w.refuse("CreateListener", sim.Denied)
 		w.EditService("web", func(svc *v1.Service) { svc.Spec.Ports[0].Port = 81 })
 		w.Wait(time.Minute)
-		wantSeries(t, fmt.Sprintf(reconcile+`errors_total{operation="loadbalancer_ensure"} %d`, w.count("CreateListener")-1))
+		providertest.WantSeries(t, fmt.Sprintf(reconcile+`errors_total{operation="loadbalancer_ensure"} %d`, w.count("CreateListener")-1))
 		w.remove("web")
-		wantSeries(t, reconcile+`duration_seconds_sum{operation="loadbalancer_delete"} 3\.\d+`, reconcile+`errors_total{operation="loadbalancer_delete"} 0`)
+		providertest.WantSeries(t, reconcile+`duration_seconds_sum{operation="loadbalancer_delete"} 3\.\d+`, reconcile+`errors_total{operation="loadbalancer_delete"} 0`)
 	})
 }

@@ -142,10 +142,10 @@ func (p *planner) leaveFormer(address netip.Addr) error {
 }
 
 // keepServing changes members, and what lets the balancer reach them.
-func (p *planner) keepServing() error {
+func (p *planner) keepServing() {
 	h := p.current
 	if h == nil || h.Status == statusError {
-		return nil
+		return
 	}
 	// On OVN a rule would admit clients, and not just the balancer.
 	if len(p.groups) > 0 && !p.ovn() && p.req.Intent == cloud.KeepServing {
@@ -174,7 +174,6 @@ func (p *planner) keepServing() error {
 		p.ensureMembers(&plan.Ref{Name: "pool of " + l.String(), ID: l.PoolID}, like)
 	}
 	p.leaveGroup()
-	return nil
 }
 
 func (p *planner) remove() error {

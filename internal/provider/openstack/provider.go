@@ -57,7 +57,7 @@ func open(ctx context.Context, env cloud.Env) (*cloud.Cloud, error) {
 		env.Warn("the catalog has no load-balancer endpoint, so Services get no load balancers; set enabled = false under [LoadBalancer] if that is meant")
 	default:
 		check.balancers = newBalancers(ctx, c, env)
-		opened.Balancers = check.balancers
+		opened.Balancers, opened.Synced = check.balancers, recordSync
 	}
 	if cfg.routerID != "" {
 		opened.Routes = routes{c}
