@@ -76,6 +76,12 @@ func (r *ServiceRules) Handles(svc *v1.Service) bool {
 	}
 }
 
+// Reasons that the engine gives and the operator's commands look for.
+const (
+	ReasonReplacementNeeded = "ReplacementNeeded"
+	ReasonUnknownAnnotation = "UnknownAnnotation"
+)
+
 // Remark is a problem with one annotation's name.
 type Remark struct {
 	plan.Notice
@@ -104,7 +110,7 @@ func (r *ServiceRules) Remarks(svc *v1.Service) []Remark {
 		nearest, edits := table.Nearest(key)
 		if edits <= typoEdits || slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(strings.ToLower(key), p) }) {
 			message := fmt.Sprintf("annotation %s is unknown; the nearest is %s", key, nearest.Name)
-			remarks = append(remarks, Remark{plan.Notice{Reason: "UnknownAnnotation", Message: message}, key, nearest.Exposure})
+			remarks = append(remarks, Remark{plan.Notice{Reason: ReasonUnknownAnnotation, Message: message}, key, nearest.Exposure})
 		}
 	}
 	return remarks

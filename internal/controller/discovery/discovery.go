@@ -100,12 +100,12 @@ func (c *discoverer) sync(ctx context.Context, name string) error {
 	c.mu.Unlock()
 
 	node := c.written.Latest(name, c.View.Nodes.Get(name))
-	w := &writer{client: c.Client, node: node}
+	w := &kube.NodeWriter{Client: c.Client, Node: node}
 	if err := plan.Apply(ctx, planPlaceholder(c.Name, name, wanted, node).Bind(w)); err != nil {
 		return fault.Ignore(err, fault.Gone)
 	}
 	addresses, keep := wanted.machines[name]
-	if !keep || !isPlaceholder(w.node, c.Name) {
+	if !keep || !isPlaceholder(w.Node, c.Name) {
 		return nil
 	}
 	if time.Since(last.at) >= probePeriod {
@@ -117,10 +117,10 @@ func (c *discoverer) sync(ctx context.Context, name string) error {
 	c.queue.AddAfter(name, time.Until(last.at.Add(probePeriod)))
 
 	var err error
-	if shown := kube.Condition(w.node, JoinedCondition); ctx.Err() == nil && (shown.Reason != last.reason || shown.Message != last.message) {
-		w.node, err = kube.SetCondition(ctx, c.Client, w.node, v1.NodeCondition{Type: JoinedCondition, Status: v1.ConditionFalse, Reason: last.reason, Message: last.message})
+	if shown := kube.Condition(w.Node, JoinedCondition); ctx.Err() == nil && (shown.Reason != last.reason || shown.Message != last.message) {
+		w.Node, err = kube.SetCondition(ctx, c.Client, w.Node, v1.NodeCondition{Type: JoinedCondition, Status: v1.ConditionFalse, Reason: last.reason, Message: last.message})
 	}
-	c.written.Add(w.node)
+	c.written.Add(w.Node)
 	return fault.Ignore(err, fault.Gone)
 }
 

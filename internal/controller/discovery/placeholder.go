@@ -6,7 +6,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/hawser/hawser/internal/kube"
 	"github.com/hawser/hawser/internal/plan"
@@ -15,11 +14,6 @@ import (
 // JoinedCondition is False on a placeholder, with the reason.
 const JoinedCondition v1.NodeConditionType = "hawser.dev/Joined"
 
-type writer struct {
-	client kubernetes.Interface
-	node   *v1.Node
-}
-
 // isPlaceholder refuses a Node that a kubelet runs, whatever its labels say.
 func isPlaceholder(node *v1.Node, cloudName string) bool {
 	return node != nil && node.Labels[kube.PlaceholderLabel] == cloudName &&
@@ -27,25 +21,25 @@ func isPlaceholder(node *v1.Node, cloudName string) bool {
 }
 
 // planPlaceholder is given the Node that has the name now, or nil.
-func planPlaceholder(cloudName, name string, wanted roll, node *v1.Node) *plan.Builder[*writer] {
-	p := &plan.Builder[*writer]{}
+func planPlaceholder(cloudName, name string, wanted roll, node *v1.Node) *plan.Builder[*kube.NodeWriter] {
+	p := &plan.Builder[*kube.NodeWriter]{}
 	addresses, keep := wanted.machines[name]
 	switch {
 	case node == nil && keep:
-		p.Create("Node "+name, "its machine has not joined", func(ctx context.Context, w *writer) (err error) {
+		p.Create("Node "+name, "its machine has not joined", func(ctx context.Context, w *kube.NodeWriter) (err error) {
 			ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 			defer cancel()
-			w.node, err = w.client.CoreV1().Nodes().Create(ctx, newPlaceholder(cloudName, name, addresses), metav1.CreateOptions{})
+			w.Node, err = w.Client.CoreV1().Nodes().Create(ctx, newPlaceholder(cloudName, name, addresses), metav1.CreateOptions{})
 			return kube.Classify(err)
 		}).Set("addresses", "", kube.DescribeAddresses(addresses))
 	case !isPlaceholder(node, cloudName):
 	case !keep && wanted.complete:
-		p.Delete("Node "+name, "its machine has joined, is not running, or is no longer looked for", func(ctx context.Context, w *writer) error {
-			return kube.DeleteNode(ctx, w.client, node)
+		p.Delete("Node "+name, "its machine has joined, is not running, or is no longer looked for", func(ctx context.Context, w *kube.NodeWriter) error {
+			return kube.DeleteNode(ctx, w.Client, node)
 		})
 	case len(addresses) > 0 && !slices.Equal(addresses, node.Status.Addresses):
-		p.Update("addresses of Node "+name, "its machine's differ", func(ctx context.Context, w *writer) (err error) {
-			w.node, err = kube.SetAddresses(ctx, w.client, node, addresses)
+		p.Update("addresses of Node "+name, "its machine's differ", func(ctx context.Context, w *kube.NodeWriter) (err error) {
+			w.Node, err = kube.SetAddresses(ctx, w.Client, node, addresses)
 			return err
 		}).Set("addresses", kube.DescribeAddresses(node.Status.Addresses), kube.DescribeAddresses(addresses))
 	}

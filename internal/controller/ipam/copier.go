@@ -66,8 +66,8 @@ func planCopy(record inventory.Record, families []v1.IPFamily) (*steps, []plan.N
 		return b, []plan.Notice{{Reason: assignmentFailed, Message: "instance " + record.Instance.ID + " does not have the Node's pod ranges, which cannot be changed; delete the Node so that it registers again"}}
 	}
 	if current := kube.Condition(node, v1.NodeNetworkUnavailable).Status; current != v1.ConditionFalse {
-		b.Update("Node "+node.Name, "the cloud routes its pod ranges by itself", func(ctx context.Context, w *writer) (err error) {
-			w.node, err = kube.SetCondition(ctx, w.client, w.node, v1.NodeCondition{
+		b.Update("Node "+node.Name, "the cloud routes its pod ranges by itself", func(ctx context.Context, w *kube.NodeWriter) (err error) {
+			w.Node, err = kube.SetCondition(ctx, w.Client, w.Node, v1.NodeCondition{
 				Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse, Reason: "RouteCreated", Message: "NodeController create implicit route",
 			})
 			return err

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/hawser/hawser/internal/controller"
 	"github.com/hawser/hawser/internal/fault"
@@ -59,28 +58,22 @@ func Definition() controller.Definition {
 	}
 }
 
-// writer is one Node as its latest write left it.
-type writer struct {
-	client kubernetes.Interface
-	node   *v1.Node
-}
-
-type steps = plan.Builder[*writer]
+type steps = plan.Builder[*kube.NodeWriter]
 
 func assign(b *steps, node *v1.Node, ranges []netip.Prefix, reason string) {
 	texts := slice.Map(ranges, netip.Prefix.String)
-	b.Update("Node "+node.Name, reason, func(ctx context.Context, w *writer) (err error) {
-		w.node, err = kube.EditNode(ctx, w.client, w.node, func(node *v1.Node) { node.Spec.PodCIDR, node.Spec.PodCIDRs = texts[0], texts })
+	b.Update("Node "+node.Name, reason, func(ctx context.Context, w *kube.NodeWriter) (err error) {
+		w.Node, err = kube.EditNode(ctx, w.Client, w.Node, func(node *v1.Node) { node.Spec.PodCIDR, node.Spec.PodCIDRs = texts[0], texts })
 		return err
 	}).Set("podCIDRs", "", strings.Join(texts, ", "))
 }
 
 // apply writes to one Node, and returns it as it then is.
 func apply(ctx context.Context, env controller.Env, node *v1.Node, b *steps) (*v1.Node, error) {
-	w := &writer{client: env.Client, node: node}
+	w := &kube.NodeWriter{Client: env.Client, Node: node}
 	err := fault.Ignore(plan.Apply(ctx, b.Bind(w)), fault.Gone)
 	if fault.Ignore(err, fault.Conflict) != nil && ctx.Err() == nil {
 		env.Events.Warning(node, assignmentFailed, err.Error())
 	}
-	return w.node, err
+	return w.Node, err
 }

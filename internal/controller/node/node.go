@@ -54,14 +54,14 @@ func (c *initialiser) sync(ctx context.Context, name string) error {
 		return nil
 	}
 
-	w := &writer{client: c.Client, node: record.Node}
+	w := &kube.NodeWriter{Client: c.Client, Node: record.Node}
 	err := plan.Apply(ctx, steps.Bind(w))
-	c.written.Add(w.node)
-	if kube.Uninitialized(record.Node) && !kube.Uninitialized(w.node) {
-		age := time.Since(w.node.CreationTimestamp.Time).Seconds()
+	c.written.Add(w.Node)
+	if kube.Uninitialized(record.Node) && !kube.Uninitialized(w.Node) {
+		age := time.Since(w.Node.CreationTimestamp.Time).Seconds()
 		metrics.TaintRemovalSeconds.WithLabelValues().Observe(age)
 		metrics.InitialNodeSyncSeconds.WithLabelValues().Observe(age)
-		c.Events.Normal(w.node, "Synced", "Initialised; "+record.Detail)
+		c.Events.Normal(w.Node, "Synced", "Initialised; "+record.Detail)
 	}
 	return fault.Ignore(err, fault.Gone)
 }

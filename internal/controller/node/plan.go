@@ -10,7 +10,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/kubernetes"
 	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/hawser/hawser/internal/cloud"
@@ -20,14 +19,7 @@ import (
 	"github.com/hawser/hawser/internal/plan"
 )
 
-// writer carries a Node from one step to the next, so that each write is
-// guarded by the version that the one before it returned.
-type writer struct {
-	client kubernetes.Interface
-	node   *v1.Node
-}
-
-type steps = plan.Builder[*writer]
+type steps = plan.Builder[*kube.NodeWriter]
 
 // planNode writes the addresses before it lifts the taint, so that no pod
 // starts on a Node that cannot be reached.
@@ -116,8 +108,8 @@ func planAddresses(p *steps, node *v1.Node, addresses []v1.NodeAddress) {
 	if slices.Equal(addresses, node.Status.Addresses) {
 		return
 	}
-	p.Update("addresses of Node "+node.Name, "its instance's differ", func(ctx context.Context, w *writer) (err error) {
-		w.node, err = kube.SetAddresses(ctx, w.client, w.node, addresses)
+	p.Update("addresses of Node "+node.Name, "its instance's differ", func(ctx context.Context, w *kube.NodeWriter) (err error) {
+		w.Node, err = kube.SetAddresses(ctx, w.Client, w.Node, addresses)
 		return err
 	}).Set("addresses", kube.DescribeAddresses(node.Status.Addresses), kube.DescribeAddresses(addresses))
 }
@@ -133,11 +125,11 @@ func planEdit(p *steps, node *v1.Node, e edit, reason string) {
 	if e.scope == "" && !e.liftTaint {
 		return
 	}
-	step := p.Update("Node "+node.Name, reason, func(ctx context.Context, w *writer) (err error) {
-		if w.node.Spec.ProviderID != node.Spec.ProviderID {
-			return fault.Errorf(fault.Conflict, "its providerID has just been set to %s", w.node.Spec.ProviderID)
+	step := p.Update("Node "+node.Name, reason, func(ctx context.Context, w *kube.NodeWriter) (err error) {
+		if w.Node.Spec.ProviderID != node.Spec.ProviderID {
+			return fault.Errorf(fault.Conflict, "its providerID has just been set to %s", w.Node.Spec.ProviderID)
 		}
-		w.node, err = kube.EditNode(ctx, w.client, w.node, e.apply)
+		w.Node, err = kube.EditNode(ctx, w.Client, w.Node, e.apply)
 		return err
 	})
 	step.Set("providerID", "", e.providerID).Set(kube.ScopeAnnotation, "", e.scope)

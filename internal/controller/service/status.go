@@ -119,7 +119,7 @@ func describe(err error) (reason, message string) {
 	message = strings.ReplaceAll(err.Error(), "\n", "; ")
 	switch class := fault.ClassOf(err); {
 	case errors.Is(err, cloud.ErrReplace):
-		return "ReplacementNeeded", message
+		return cloud.ReasonReplacementNeeded, message
 	case class == fault.Invalid:
 		return "InvalidConfiguration", message
 	case class == fault.Quota:

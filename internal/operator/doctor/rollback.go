@@ -44,7 +44,7 @@ func serviceRisks(rules *cloud.ServiceRules, svc *v1.Service, v service.Verdict)
 		findings = append(findings, warning(subject, "upstream ignores "+cloud.PausedAnnotation+", and would write to its load balancer",
 			"before rolling back, remove that annotation and check hawser plan"))
 	}
-	if ready := readiness(svc); ready != nil && ready.Reason == "ReplacementNeeded" {
+	if ready := readiness(svc); ready != nil && ready.Reason == cloud.ReasonReplacementNeeded {
 		findings = append(findings, warning(subject, "Hawser is holding back an edit that would change its address, and upstream has no such guard",
 			"before rolling back, undo the edit or allow it"))
 	}

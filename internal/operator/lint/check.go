@@ -34,7 +34,7 @@ func (m manifest) check(svc *v1.Service) {
 		}
 		m.refuse(svc, err)
 		for _, remark := range rules.Remarks(svc) {
-			if remark.Reason != "UnknownAnnotation" || !m.known(svc, remark.Annotation) {
+			if remark.Reason != cloud.ReasonUnknownAnnotation || !m.known(svc, remark.Annotation) {
 				m.at(remark.Message, "metadata", "annotations", remark.Annotation)
 			}
 		}

@@ -47,7 +47,7 @@ func (c *client) readWiring(ctx context.Context, servers []server) (wiring, erro
 	for _, p := range subports {
 		w.subports[p.ID] = p
 	}
-	networks, err := c.networks().listAny(ctx, "id", sorted(slice.Map(subports, func(p port) string { return p.NetworkID })))
+	networks, err := c.networks().listAny(ctx, "id", slice.Distinct(slice.Map(subports, func(p port) string { return p.NetworkID })))
 	for _, n := range networks {
 		w.networkNames[n.ID] = n.Name
 	}

@@ -91,11 +91,11 @@ func (d *doctor) checkNetworks(ctx context.Context, r *cloud.Report) {
 		subnets, networks, floating = append(subnets, p.subnet, p.memberSubnet), append(networks, p.network, p.floatingNetwork), append(floating, p.floatingNetwork)
 	}
 	before := len(r.Findings)
-	for _, id := range sorted(nonEmpty(subnets)) {
+	for _, id := range slice.Distinct(nonEmpty(subnets)) {
 		_, err := d.subnets().get(ctx, id)
 		r.FailedWith("subnets", err, cure)
 	}
-	for _, id := range sorted(nonEmpty(networks)) {
+	for _, id := range slice.Distinct(nonEmpty(networks)) {
 		if n, err := d.networks().get(ctx, id); !r.FailedWith("subnets", err, cure) && !n.External && slices.Contains(floating, id) {
 			r.Fail("subnets", fmt.Sprintf("floating-network-id %s (%s) is not external", id, n.Name), "name an external network")
 		}

@@ -1,7 +1,6 @@
 package openstack
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -95,7 +94,7 @@ func readText(env cloud.Env, path string) (setting.File, error) {
 	if err != nil {
 		return setting.File{}, err
 	}
-	return setting.Decode(path, bytes.NewReader(data), setting.MaxFileSize)
+	return setting.DecodeBytes(path, data)
 }
 
 func readConfig(env cloud.Env) (*config, error) {

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
 
@@ -53,8 +51,7 @@ func classify(method, goneKey string, err error) error {
 		return err
 	}
 	r := readRefusal(reply.Body)
-	seconds, _ := strconv.Atoi(reply.ResponseHeader.Get("Retry-After"))
-	return fault.After(r.class(method, goneKey, reply.Actual), time.Duration(seconds)*time.Second,
+	return fault.After(r.class(method, goneKey, reply.Actual), fault.RetryAfter(reply.ResponseHeader),
 		fmt.Errorf("%.500s (HTTP %d)", cmp.Or(r.Message, http.StatusText(reply.Actual)), reply.Actual))
 }
 
@@ -76,23 +73,17 @@ func (r refusal) class(method, goneKey string, status int) fault.Class {
 		}
 	}
 	switch status {
-	case http.StatusBadRequest, http.StatusNotImplemented:
+	case http.StatusNotImplemented:
 		return fault.Invalid
 	case http.StatusUnauthorized, http.StatusForbidden:
 		if strings.HasPrefix(r.Message, "Quota has been met") {
 			return fault.Quota
 		}
-		return fault.Denied
 	case http.StatusNotFound:
 		if r.Message == "" || goneKey != "" && r.key != goneKey {
 			return fault.Unknown // A proxy with no route says this too, of everything.
 		}
 		return fault.Gone
-	case http.StatusConflict, http.StatusPreconditionFailed:
-		return fault.Conflict
-	case http.StatusTooManyRequests:
-		return fault.Throttled
-	default:
-		return fault.Unknown
 	}
+	return fault.OfStatus(status)
 }

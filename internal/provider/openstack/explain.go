@@ -8,6 +8,7 @@ import (
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/plan"
 	"github.com/hawser/hawser/internal/slice"
 )
 
@@ -74,7 +75,7 @@ func (p *planner) explain() cloud.Tree {
 func (p *planner) explainListener(l listener) cloud.Tree {
 	h, from := p.current, "anywhere"
 	if !admitsAll(l.Ranges) {
-		from = listed(l.Ranges)
+		from = plan.ListOf(l.Ranges)
 	}
 	tree := l.branch("%s from %s", l, from)
 	its := slice.Find(h.pools, func(candidate pool) bool { return candidate.ID == l.PoolID })

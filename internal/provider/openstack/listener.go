@@ -108,7 +108,7 @@ func (p *planner) tuneListener(l, wanted listener) {
 		differs(&e, "allowed CIDRs", slices.SortedFunc(slices.Values(l.Ranges), netip.Prefix.Compare), wanted.Ranges)
 	}
 	if wanted.Tags != nil {
-		differs(&e, "tags", sorted(l.Tags), wanted.Tags)
+		differs(&e, "tags", slice.Distinct(l.Tags), wanted.Tags)
 	}
 	differs(&e, "certificate", l.Certificate, wanted.Certificate)
 	differs(&e, forwardedHeader, l.Headers[forwardedHeader], wanted.Headers[forwardedHeader])
@@ -178,6 +178,6 @@ func (p *planner) replaceListener(old listener, index int, port v1.ServicePort, 
 		created, err := c.listeners().create(ctx, l)
 		ref.ID = created.ID
 		return err
-	})).Set("allowed CIDRs", "", listed(l.Ranges)).Set("certificate", "", l.Certificate)
+	})).Set("allowed CIDRs", "", plan.ListOf(l.Ranges)).Set("certificate", "", l.Certificate)
 	return ref
 }

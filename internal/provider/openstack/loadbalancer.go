@@ -7,6 +7,7 @@ import (
 
 	"github.com/hawser/hawser/internal/fault"
 	"github.com/hawser/hawser/internal/plan"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 type balancer struct {
@@ -109,7 +110,7 @@ func (p *planner) noticeCreationOnly() {
 		}
 	}
 	if changes := e.changes.Changes; len(changes) > 0 {
-		p.notice("SettingNotApplied", "These count only when a load balancer is created, and only if its provider has them: %s", listed(changes))
+		p.notice("SettingNotApplied", "These count only when a load balancer is created, and only if its provider has them: %s", plan.ListOf(changes))
 	}
 }
 
@@ -134,7 +135,7 @@ func (p *planner) retag(reason string) {
 	}
 	var e edit
 	differs(&e, "name", lb.Name, cmp.Or(patch.Name, lb.Name))
-	differs(&e, "tags", sorted(nonEmpty(lb.Tags)), id.withTags(lb, lb.Tags, marked))
+	differs(&e, "tags", slice.Distinct(nonEmpty(lb.Tags)), id.withTags(lb, lb.Tags, marked))
 	if len(e.changes.Changes) == 0 {
 		return
 	}

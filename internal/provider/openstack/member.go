@@ -116,7 +116,7 @@ func (p *planner) ensureMembers(ref *plan.Ref, like member) {
 		_, err := c.octavia.send(ctx, request{action: "BatchUpdateMembers", method: http.MethodPut, path: c.members(ref.ID).path, body: wrap("members", wanted)})
 		return err
 	})
-	p.steps.Update("members of "+ref.Name, "they differ from the backends", p.redoing(write, failed...)).Set("add", "", listed(added)).Set("remove", "", listed(removed))
+	p.steps.Update("members of "+ref.Name, "they differ from the backends", p.redoing(write, failed...)).Set("add", "", plan.ListOf(added)).Set("remove", "", plan.ListOf(removed))
 }
 
 // changeSerially adds before it removes, unless both have one address and port.

@@ -84,7 +84,7 @@ func servicesOn(lb *balancer) []string {
 		}
 		return cloud.EveryService // The name was cut short.
 	})
-	return sorted(keys)
+	return slice.Distinct(keys)
 }
 
 func (s *survey) addFloatingIPs(ctx context.Context, all []balancer) error {
@@ -98,7 +98,7 @@ func (s *survey) addFloatingIPs(ctx context.Context, all []balancer) error {
 		o := cloud.Owned{Resource: f.String(), Owners: []string{key}, Doubt: doubt}
 		lb := slice.Find(all, func(lb balancer) bool { return f.PortID != "" && lb.PortID == f.PortID })
 		if lb != nil && s.id.hasMark(lb.Tags) {
-			o.Owners = sorted(append(servicesOn(lb), key))
+			o.Owners = slice.Distinct(append(servicesOn(lb), key))
 		} else if f.PortID != "" && doubt == "" {
 			o.Doubt = "somebody has attached it to port " + f.PortID
 		}

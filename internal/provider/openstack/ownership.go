@@ -75,7 +75,7 @@ func (id identity) withTags(lb *balancer, tags []string, marked bool) []string {
 	if marked {
 		tags = append(tags, id.mark)
 	}
-	return sorted(tags)
+	return slice.Distinct(tags)
 }
 
 func (id identity) withoutTag(lb *balancer, tags []string) []string {

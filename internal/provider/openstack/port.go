@@ -94,7 +94,7 @@ type portClaim struct {
 func (c *client) mergePorts(ports []port, claims []portClaim) (plan.Plan, error) {
 	var b builder
 	for _, p := range ports {
-		groups := sorted(p.Groups)
+		groups := slice.Distinct(p.Groups)
 		var added, removed []string
 		for _, claim := range claims {
 			switch has := slices.Contains(groups, claim.groupID); {

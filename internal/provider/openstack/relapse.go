@@ -95,7 +95,7 @@ func (p *planner) vetRelapses() error {
 		}
 	}
 	if len(fatal) > 0 {
-		return fault.Invalidf(message, plan.List(sorted(fatal)))
+		return fault.Invalidf(message, plan.List(slice.Distinct(fatal)))
 	}
 	if len(p.relapsed.members) > 0 {
 		p.notice("LoadBalancerMembersFailed", message, plan.List(p.relapsed.members))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
+	"github.com/hawser/hawser/internal/slice"
 )
 
 type router struct {
@@ -70,7 +71,7 @@ func (r routes) observe(ctx context.Context, req cloud.RouteRequest) (*routing, 
 			}
 		}
 	}
-	ports, err := r.ports().listAny(ctx, "fixed_ips", sorted(hops))
+	ports, err := r.ports().listAny(ctx, "fixed_ips", slice.Distinct(hops))
 	if err != nil {
 		return nil, err
 	}

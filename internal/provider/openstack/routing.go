@@ -47,10 +47,10 @@ func (seen *routing) plan(req cloud.RouteRequest, c *client) *cloud.RouteProposa
 			replaced = append(replaced, asExtra(*wanted.Replaces))
 		}
 	}
-	nodes = sorted(nodes)
+	nodes = slice.Distinct(nodes)
 	seen.withdraw(&together, replaced, "the pod range is now another address's")
 	if len(added) > 0 {
-		together.Create("routes on router "+seen.ID, "Nodes lack routes to their pods", seen.change(added, true)).Set("routes", "", listed(added))
+		together.Create("routes on router "+seen.ID, "Nodes lack routes to their pods", seen.change(added, true)).Set("routes", "", plan.ListOf(added))
 	}
 	for i := range req.Targets {
 		target := &req.Targets[i]
@@ -77,7 +77,7 @@ func (seen *routing) withdraw(b *builder, unwanted []extraRoute, reason string) 
 	seen.editPairs(b, unwanted, reason, func(pairs []addressPair, cidr string) []addressPair {
 		return slice.Filter(pairs, func(pair addressPair) bool { return pair.Address != cidr })
 	})
-	b.Delete("routes on router "+seen.ID, reason, seen.change(unwanted, false)).Set("routes", listed(unwanted), "")
+	b.Delete("routes on router "+seen.ID, reason, seen.change(unwanted, false)).Set("routes", plan.ListOf(unwanted), "")
 }
 
 // allow lets a Node's port send from its pod ranges.
@@ -113,7 +113,7 @@ func (seen *routing) editPairs(b *builder, routes []extraRoute, reason string, e
 			return update(ctx, c.ports(), p.ID, p.Revision, struct {
 				Pairs []addressPair `json:"allowed_address_pairs"`
 			}{pairs})
-		}).Set("allowed address pairs", listed(p.Pairs), listed(pairs))
+		}).Set("allowed address pairs", plan.ListOf(p.Pairs), plan.ListOf(pairs))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/hawser/hawser/internal/cloud"
+	"github.com/hawser/hawser/internal/plan"
 )
 
 type rule struct {
@@ -77,7 +78,7 @@ func (p *planner) addRules() {
 	p.steps.Create("rules of security group "+g.Name, "the node ports must be open", func(ctx context.Context, c *client) error {
 		_, err := c.neutron.send(ctx, request{action: "CreateSecurityGroupRule", method: http.MethodPost, path: c.rules().path, body: wrap("security_group_rules", missing)})
 		return err
-	}).Set("rules", "", listed(missing))
+	}).Set("rules", "", plan.ListOf(missing))
 }
 
 // deleteRules takes the unwanted rules in two lots. Those for an old node port

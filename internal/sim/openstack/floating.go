@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 type floatingIP struct {
@@ -168,7 +170,7 @@ func (c *Cloud) target(f *floatingIP, given object) (*port, netip.Addr, *refusal
 // associate points the floating IP at a port's address, or at nothing.
 func (f *floatingIP) associate(p *port, fixed netip.Addr) {
 	if f.port != nil {
-		f.port.floating = without(f.port.floating, f)
+		f.port.floating = sim.Without(f.port.floating, f)
 	}
 	f.port, f.fixed = p, fixed
 	f.PortID, f.FixedIP, f.RouterID, f.Status = "", "", "", down

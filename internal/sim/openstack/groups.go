@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 type group struct {
@@ -136,14 +138,14 @@ func (c *Cloud) removeGroup(g *group) {
 
 func (p *port) leave(groupID string) {
 	if slices.Contains(p.Groups, groupID) {
-		p.Groups = without(p.Groups, groupID)
+		p.Groups = sim.Without(p.Groups, groupID)
 		p.touch()
 	}
 }
 
 func (c *Cloud) removeRule(r *rule) {
 	g := c.groups.get(r.GroupID)
-	g.Rules = without(g.Rules, r)
+	g.Rules = sim.Without(g.Rules, r)
 	g.touch()
 	c.rules.remove(r.ID)
 }

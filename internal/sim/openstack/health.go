@@ -3,6 +3,8 @@ package openstacksim
 import (
 	"net/http"
 	"slices"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 const (
@@ -49,7 +51,7 @@ func (c *Cloud) observeHealth(lb *balancer) {
 
 // sumUp sets an object's operating status from those of its parts.
 func (e *entity) sumUp(parts []string) {
-	switch parts = without(set(parts), offline); {
+	switch parts = sim.Without(set(parts), offline); {
 	case !e.AdminStateUp || e.Provisioning == pendingCreate:
 		e.Operating = offline
 	case slices.Equal(parts, []string{failed}):

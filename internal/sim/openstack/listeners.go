@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 type listener struct {
@@ -211,6 +213,6 @@ func (c *Cloud) addListener(l *listener) {
 
 // removeListener leaves its pool on the balancer.
 func (c *Cloud) removeListener(l *listener) {
-	l.lb.listeners = without(l.lb.listeners, l)
+	l.lb.listeners = sim.Without(l.lb.listeners, l)
 	c.listeners.remove(l.ID)
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 func neutron() service {
@@ -157,7 +159,7 @@ func serveTags(q *request, r *record) (reply, *refusal) {
 		if !slices.Contains(tags, tag) {
 			return reply{}, notFound("Tag", tag)
 		}
-		tags = without(tags, tag)
+		tags = sim.Without(tags, tag)
 	}
 	if slices.ContainsFunc(tags, tooLong) {
 		return reply{}, badRequest("Invalid input for operation: a tag exceeds maximum length of 255.")

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
+
+	"github.com/hawser/hawser/internal/sim"
 )
 
 type pool struct {
@@ -156,6 +158,6 @@ func (c *Cloud) removePool(p *pool) {
 	}
 	c.memberCount -= p.members.len()
 	p.members = table[*member]{}
-	p.lb.pools = without(p.lb.pools, p)
+	p.lb.pools = sim.Without(p.lb.pools, p)
 	c.pools.remove(p.ID)
 }

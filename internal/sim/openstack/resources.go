@@ -88,7 +88,7 @@ func (s *survey) addTagged(it item, label string, tags *list[string]) {
 	it.state = label + " " + it.state
 	s.add(it)
 	for _, tag := range *tags {
-		s.add(item{"tag", it.id + "/" + tag, fmt.Sprintf("%q on %s %s", tag, it.kind, label), it.exists, func() { *tags = without(*tags, tag) }, nil})
+		s.add(item{"tag", it.id + "/" + tag, fmt.Sprintf("%q on %s %s", tag, it.kind, label), it.exists, func() { *tags = sim.Without(*tags, tag) }, nil})
 	}
 }
 
@@ -225,7 +225,7 @@ func (s *survey) addPort(p *port) {
 	}
 	for _, pair := range p.Pairs {
 		s.add(item{"address-pair", fmt.Sprint(p.ID, "/", pair), pair.Address + " on " + p.label(), exists, func() {
-			p.Pairs = without(p.Pairs, pair)
+			p.Pairs = sim.Without(p.Pairs, pair)
 			p.touch()
 		}, nil})
 	}
@@ -237,13 +237,13 @@ func (s *survey) addRoutes(r *router) {
 	for _, route := range r.Routes {
 		state := fmt.Sprint(route.Destination, " via ", route.NextHop, " on ", r.Name)
 		remove := func() {
-			r.Routes = without(r.Routes, route)
+			r.Routes = sim.Without(r.Routes, route)
 			r.touch()
 		}
 		s.add(item{"route", r.ID + "/" + state, state, func() bool { return slices.Contains(r.Routes, route) }, remove, func() {
 			spoilt := extraRoute{route.Destination, r.subnetOf(route.NextHop).amphora()}
 			remove()
-			r.Routes = append(without(r.Routes, spoilt), spoilt)
+			r.Routes = append(sim.Without(r.Routes, spoilt), spoilt)
 		}})
 	}
 }

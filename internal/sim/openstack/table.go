@@ -168,11 +168,6 @@ func countIn(wanted, have []string) (n int) {
 	return n
 }
 
-// without returns a copy of items that lacks one.
-func without[S ~[]T, T comparable](items S, unwanted T) S {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return item == unwanted })
-}
-
 func mapped[T, U any](items []T, convert func(T) U) list[U] {
 	result := make(list[U], len(items))
 	for i, item := range items {
