@@ -69,7 +69,7 @@ func (u *usage) seriesOf(s cloud.Sync) []series {
 	if wanted.globalAccess {
 		counted = append(counted, series{feature: "L4ILBGlobalAccess"})
 	}
-	if wanted.annotations.subnet != "" {
+	if wanted.subnet != "" {
 		counted = append(counted, series{feature: "L4ILBCustomSubnet"})
 	}
 	return counted
