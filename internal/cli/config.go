@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -49,19 +48,10 @@ func (f *flags) controllerOptions() (o controller.Options, err error) {
 	o.Routes = u.KubeCloudShared.ConfigureCloudRoutes
 	o.RoutesDemanded = o.Routes && f.given("configure-cloud-routes")
 	o.AllocateNodeCIDRs, o.CIDRAllocator = u.KubeCloudShared.AllocateNodeCIDRs, u.KubeCloudShared.CIDRAllocatorType
-	o.ClusterCIDRs, err = clusterCIDRs(u.KubeCloudShared.ClusterCIDR)
-	return o, err
-}
-
-func clusterCIDRs(text string) ([]netip.Prefix, error) {
-	cidrs, err := setting.List(setting.CIDR).Parse(text)
-	if err == nil && (len(cidrs) > 2 || len(cidrs) == 2 && cidrs[0].Addr().Is4() == cidrs[1].Addr().Is4()) {
-		err = errors.New("give one range, or one of each IP family")
+	if o.ClusterCIDRs, err = setting.DualStack.Parse(u.KubeCloudShared.ClusterCIDR); err != nil {
+		return o, fmt.Errorf("--cluster-cidr=%.200s: %w", u.KubeCloudShared.ClusterCIDR, err)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("--cluster-cidr=%s: %w", text, err)
-	}
-	return cidrs, nil
+	return o, nil
 }
 
 // enabledControllers reads --controllers, in which the first mention wins.

@@ -156,6 +156,15 @@ func List[V any](item Parser[V]) Parser[[]V] {
 	}}
 }
 
+// DualStack accepts no range, one, or one of each IP family.
+var DualStack = Parser[[]netip.Prefix]{Type: "list of CIDR", Parse: func(text string) ([]netip.Prefix, error) {
+	cidrs, err := List(CIDR).Parse(text)
+	if len(cidrs) > 2 || len(cidrs) == 2 && cidrs[0].Addr().Is4() == cidrs[1].Addr().Is4() {
+		return nil, errors.New("give one range, or one of each IP family")
+	}
+	return cidrs, err
+}}
+
 // Pairs accepts "k=v,k2=,k3". A key with no "=" has an empty value.
 var Pairs = Parser[map[string]string]{Type: "list of key=value", Parse: func(text string) (map[string]string, error) {
 	pairs := map[string]string{}

@@ -42,13 +42,7 @@ func running(t *testing.T, test func(t *testing.T, c cluster, w1, w2 sim.Machine
 	})
 }
 
-func named(name string) func(*v1.Node) { return func(node *v1.Node) { node.Name = name } }
-
 func untainted(node *v1.Node) { node.Spec.Taints = nil }
-
-func annotate(key, value string) func(*v1.Service) {
-	return func(svc *v1.Service) { svc.Annotations[key] = value }
-}
 
 func (c cluster) serve(name string, edits ...func(*v1.Service)) {
 	svc := harness.Service(name, 80)

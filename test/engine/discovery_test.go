@@ -137,7 +137,7 @@ func TestPlaceholderSaysWhyAndGoesWhenTheNodeRegisters(t *testing.T) {
 		}
 
 		short, _, _ := strings.Cut(late.NodeName, ".")
-		c.Register(late, named(short))
+		c.Register(late, harness.Named(short))
 		c.Wait(2 * time.Second)
 		c.wantPlaceholders()
 		c.wantInitialised(short, late)

@@ -68,7 +68,7 @@ func TestEachCloudServesItsOwnNodes(t *testing.T) {
 		h.wantInitialised(public.NodeName, public)
 		h.wantInitialised(private.NodeName, private)
 		h.serve("web")
-		h.serve("intranet", annotate("hawser.dev/cloud", "private"))
+		h.serve("intranet", harness.Annotate("hawser.dev/cloud", "private"))
 		h.wantBackends("web", public)
 		h.wantPrivateBackend("intranet", private)
 		if events := strings.Join(append(h.Events("web"), h.Events("intranet")...), "\n"); strings.Contains(events, "Warning") {
@@ -85,7 +85,7 @@ func TestEachCloudServesItsOwnNodes(t *testing.T) {
 func TestMovingAServiceNeedsPermissionAndLeaksNothing(t *testing.T) {
 	inTwoClouds(t, func(t *testing.T, h hybrid, public, private sim.Machine) {
 		h.serve("web")
-		h.EditService("web", annotate("hawser.dev/cloud", "private"))
+		h.EditService("web", harness.Annotate("hawser.dev/cloud", "private"))
 		h.Settle()
 		h.wantCondition("web", "ReplacementNeeded", "allow-replace")
 		h.wantBackends("web", public)
@@ -96,7 +96,7 @@ func TestMovingAServiceNeedsPermissionAndLeaksNothing(t *testing.T) {
 				t.Errorf("%s came while the status still had the old address", call.Action)
 			}
 		})
-		h.EditService("web", annotate("hawser.dev/allow-replace", "true"))
+		h.EditService("web", harness.Annotate("hawser.dev/allow-replace", "true"))
 		h.Drift()
 		h.wantPrivateBackend("web", private)
 		h.wantCondition("web", "Ready", "")
@@ -127,7 +127,7 @@ func TestBalancerStaysWhenTheDefaultChanges(t *testing.T) {
 
 func TestNodesAndServicesOfARemovedEntryAreLeftAlone(t *testing.T) {
 	inTwoClouds(t, func(t *testing.T, h hybrid, _, private sim.Machine) {
-		h.serve("intranet", annotate("hawser.dev/cloud", "private"))
+		h.serve("intranet", harness.Annotate("hawser.dev/cloud", "private"))
 		h.Stop()
 		h.Config.Entries = h.Config.Entries[:1]
 		h.EditNode(private.NodeName, harness.NotReady)

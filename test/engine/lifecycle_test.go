@@ -144,14 +144,14 @@ func TestNodeSeenInAnotherAccountIsKept(t *testing.T) {
 func TestNodeThatRegistersAnewSurvivesADeletionInFlight(t *testing.T) {
 	onAWS(t, func(t *testing.T, c cluster) {
 		old, successor := c.Launch("old"), c.Launch("new")
-		c.Register(old, named("worker"), harness.WithProviderID(old.ProviderID), harness.NotReady)
+		c.Register(old, harness.Named("worker"), harness.WithProviderID(old.ProviderID), harness.NotReady)
 		c.Sim.Terminate(old.ID)
 		raced := false
 		c.Admit = func(action clienttesting.Action) error {
 			if action.Matches("delete", "nodes") && !raced {
 				raced = true
 				c.DeleteNode("worker")
-				c.Register(successor, named("worker"), harness.WithProviderID(successor.ProviderID), harness.NotReady)
+				c.Register(successor, harness.Named("worker"), harness.WithProviderID(successor.ProviderID), harness.NotReady)
 			}
 			return nil
 		}

@@ -76,7 +76,7 @@ func TestAddressesAreKeptCurrent(t *testing.T) {
 func TestSecondNodeForAHeldInstanceIsNotInitialised(t *testing.T) {
 	running(t, func(t *testing.T, c cluster, w1, _ sim.Machine) {
 		short, _, _ := strings.Cut(w1.NodeName, ".")
-		c.Register(w1, named(short))
+		c.Register(w1, harness.Named(short))
 		c.Settle()
 		c.WantEvent(short, "Warning InstanceAmbiguous", w1.ID, w1.NodeName)
 		if id := c.Node(short).Spec.ProviderID; id != "" {

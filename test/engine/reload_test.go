@@ -17,7 +17,7 @@ func TestChangedConfigIsPickedUp(t *testing.T) {
 		c.CloudConfig += "\n[Global]\nNLBSecurityGroupMode = Managed\n"
 		c.Reconfigure()
 		c.Wait(10 * time.Second)
-		c.serve("web", annotate(annotation+"type", "nlb"))
+		c.serve("web", harness.Annotate(annotation+"type", "nlb"))
 		if got := len(c.resources("security-group")) - groups; got != 1 {
 			t.Errorf("the balancer got %d groups of its own, want 1", got)
 		}

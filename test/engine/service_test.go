@@ -109,7 +109,7 @@ func TestPausedServiceIsNotWrittenEvenOnDeletion(t *testing.T) {
 				w1 := c.Join("w1")
 				c.Start()
 				c.serve("web")
-				c.EditService("web", annotate("hawser.dev/paused", value))
+				c.EditService("web", harness.Annotate("hawser.dev/paused", value))
 				c.Settle()
 				c.Sim.Gate().Reset()
 				c.Join("w2")
@@ -121,7 +121,7 @@ func TestPausedServiceIsNotWrittenEvenOnDeletion(t *testing.T) {
 				c.wantBackends("web", w1)
 				c.wantCondition("web", "Paused", "hawser.dev/paused")
 
-				c.EditService("web", annotate("hawser.dev/paused", "false"))
+				c.EditService("web", harness.Annotate("hawser.dev/paused", "false"))
 				if c.Settle(); c.Service("web") != nil || len(c.resources(balancerKind)) > 0 {
 					t.Error("the deletion did not go on after the pause")
 				}
@@ -135,7 +135,7 @@ func TestTypoInAnExposureKeyCreatesNothingPublic(t *testing.T) {
 		t.Run(key, func(t *testing.T) {
 			running(t, func(_ *testing.T, c cluster, _, _ sim.Machine) {
 				c.Sim.Gate().Reset()
-				c.serve("db", annotate(key, "true"))
+				c.serve("db", harness.Annotate(key, "true"))
 				c.wantNoWrites()
 				c.WantEvent("db", "Warning UnknownAnnotation", key, "the nearest is")
 				c.wantCondition("db", "InvalidConfiguration", "nothing public is created")
@@ -146,7 +146,7 @@ func TestTypoInAnExposureKeyCreatesNothingPublic(t *testing.T) {
 
 func TestOtherTypoOnlyWarns(t *testing.T) {
 	running(t, func(_ *testing.T, c cluster, w1, w2 sim.Machine) {
-		c.serve("web", annotate(annotation+"connection-idel-timeout", "30"))
+		c.serve("web", harness.Annotate(annotation+"connection-idel-timeout", "30"))
 		c.wantBackends("web", w1, w2)
 		c.WantEvent("web", "Warning UnknownAnnotation", "the nearest is "+annotation+"connection-idle-timeout")
 	})
@@ -155,7 +155,7 @@ func TestOtherTypoOnlyWarns(t *testing.T) {
 func TestRefusedServiceKeepsFollowingTheNodes(t *testing.T) {
 	running(t, func(_ *testing.T, c cluster, w1, w2 sim.Machine) {
 		c.serve("web")
-		c.EditService("web", annotate(annotation+"connection-idle-timeout", "soon"))
+		c.EditService("web", harness.Annotate(annotation+"connection-idle-timeout", "soon"))
 		c.Settle()
 		c.wantCondition("web", "InvalidConfiguration", `"soon"`)
 

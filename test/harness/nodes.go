@@ -56,6 +56,9 @@ func NotReady(node *v1.Node) { setReady(node, false) }
 // Ready is an edit for EditNode.
 func Ready(node *v1.Node) { setReady(node, true) }
 
+// Named gives the Node a name that is not its machine's.
+func Named(name string) func(*v1.Node) { return func(node *v1.Node) { node.Name = name } }
+
 // WithProviderID is an edit for Register.
 func WithProviderID(id string) func(*v1.Node) {
 	return func(node *v1.Node) { node.Spec.ProviderID = id }

@@ -33,6 +33,11 @@ func Service(name string, ports ...int32) *v1.Service {
 	return svc
 }
 
+// Annotate sets one annotation on a Service.
+func Annotate(key, value string) func(*v1.Service) {
+	return func(svc *v1.Service) { svc.Annotations[key] = value }
+}
+
 // Port returns a port whose node port is yet to be allocated.
 func Port(protocol v1.Protocol, port int32) v1.ServicePort {
 	return v1.ServicePort{Name: strings.ToLower(fmt.Sprintf("%s-%d", protocol, port)), Protocol: protocol, Port: port}

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/hawser/hawser/internal/manager"
 	"github.com/hawser/hawser/internal/operator/screen"
 	"github.com/hawser/hawser/internal/provider/aws"
@@ -56,12 +54,6 @@ func (c cluster) deny(action string) {
 		return sim.NoFault
 	})
 }
-
-func annotate(key, value string) func(*v1.Service) {
-	return func(svc *v1.Service) { svc.Annotations[key] = value }
-}
-
-func named(name string) func(*v1.Node) { return func(node *v1.Node) { node.Name = name } }
 
 type report interface {
 	screen.Printable

@@ -30,15 +30,15 @@ func TestDoctorOnNodes(t *testing.T) {
 
 		respelt := c.Launch("w3")
 		short, _, _ := strings.Cut(respelt.NodeName, ".")
-		c.Register(respelt, named(short))
-		c.Join("w4", named("metal"), harness.WithProviderID("metal://rack-1"), func(node *v1.Node) { node.Spec.Taints = nil })
+		c.Register(respelt, harness.Named(short))
+		c.Join("w4", harness.Named("metal"), harness.WithProviderID("metal://rack-1"), func(node *v1.Node) { node.Spec.Taints = nil })
 		expect(t, c.examine(), 0,
 			"ok node/"+short+" instance "+respelt.ID+" (running), matched by name",
 			"ok node/metal left alone",
 			"warning node/metal it matches no instance, so upstream may delete it once it is not Ready",
 			"--provider-id="+respelt.ProviderID, "not nothing was found")
 
-		c.Join("w5", named("nobody"), func(node *v1.Node) { node.Status.NodeInfo.SystemUUID = "" })
+		c.Join("w5", harness.Named("nobody"), func(node *v1.Node) { node.Status.NodeInfo.SystemUUID = "" })
 		misaddressed := c.Join("w6", harness.WithNodeIP("192.0.2.1"))
 		expect(t, c.examine(), 1,
 			`failure node/nobody it cannot be initialised: it has no providerID, and none of the cluster's instances has the name "nobody"`,
@@ -48,11 +48,11 @@ func TestDoctorOnNodes(t *testing.T) {
 
 func TestDoctorOnServices(t *testing.T) {
 	converged(t, func(t *testing.T, c cluster) {
-		c.EditService("web", annotate(annotation+"internal", "true"))
+		c.EditService("web", harness.Annotate(annotation+"internal", "true"))
 		c.converge()
 		expect(t, c.examine(), 0, "hawser.dev/Ready is False", "holding back an edit")
 
-		c.EditService("web", annotate(cloud.PausedAnnotation, "true"))
+		c.EditService("web", harness.Annotate(cloud.PausedAnnotation, "true"))
 		typo := harness.Service("typo", 80)
 		typo.Annotations[annotation+"internl"] = "true"
 		c.CreateService(typo)

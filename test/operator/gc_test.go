@@ -71,7 +71,7 @@ func TestGCRemovesOrphansAndNothingElse(t *testing.T) {
 		before := c.holdings()
 		gone := c.Join("w3")
 		c.leak("classic")
-		c.leak("network", annotate(annotation+"type", "nlb"))
+		c.leak("network", harness.Annotate(annotation+"type", "nlb"))
 		c.Sim.Terminate(gone.ID)
 		c.DeleteNode(gone.NodeName)
 		c.Wait(time.Hour)
@@ -105,7 +105,7 @@ func TestGCSurvivesAFaultAtEachWrite(t *testing.T) {
 
 func TestGCSparesTheYoungAndTheUnproven(t *testing.T) {
 	converged(t, func(t *testing.T, c cluster) {
-		c.leak("leak", annotate(annotation+"type", "nlb"))
+		c.leak("leak", harness.Annotate(annotation+"type", "nlb"))
 		before := c.holdings()
 		expect(t, collect(t.Context(), c.collector()), 0, "younger than --min-age=10m", "not deleted")
 
@@ -177,7 +177,7 @@ func TestGCRefusesAnotherClustersKubeconfig(t *testing.T) {
 
 func TestGCGoesOnPastAFailure(t *testing.T) {
 	converged(t, func(t *testing.T, c cluster) {
-		stuck := c.leak("stuck", annotate(annotation+"type", "nlb"))
+		stuck := c.leak("stuck", harness.Annotate(annotation+"type", "nlb"))
 		c.leak("free")
 		c.Wait(time.Hour)
 		c.deny("elbv2:DeleteLoadBalancer")

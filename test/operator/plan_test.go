@@ -74,9 +74,9 @@ func TestPlanNeverTakesAFailureForNothingToDo(t *testing.T) {
 
 func TestPlanShowsRefusalsAndWhatIsKept(t *testing.T) {
 	converged(t, func(t *testing.T, c cluster) {
-		c.EditService("web", annotate(annotation+"internal", "true"))
+		c.EditService("web", harness.Annotate(annotation+"internal", "true"))
 		expect(t, c.plan(web), 1, cloud.AllowReplaceAnnotation)
-		c.EditService("web", annotate(cloud.PausedAnnotation, "true"))
+		c.EditService("web", harness.Annotate(cloud.PausedAnnotation, "true"))
 		expect(t, c.plan(web), 0, "= keep load balancer", cloud.PausedAnnotation)
 	})
 }
@@ -100,9 +100,9 @@ func TestSurveyFailsIfAKindCannotBeListed(t *testing.T) {
 func TestExplainSaysWhyEachNodeIsAbsent(t *testing.T) {
 	converged(t, func(t *testing.T, c cluster) {
 		c.EditNode(c.w1.NodeName, harness.WithLabel("pool", "edge"))
-		c.EditService("web", annotate(annotation+"target-node-labels", "pool=edge"))
+		c.EditService("web", harness.Annotate(annotation+"target-node-labels", "pool=edge"))
 		excluded := c.Join("w3", harness.WithLabel(v1.LabelNodeExcludeBalancers, ""))
-		c.Join("w4", named("metal"), harness.WithProviderID("metal://rack-1"))
+		c.Join("w4", harness.Named("metal"), harness.WithProviderID("metal://rack-1"))
 		c.converge()
 		c.account.FailHealthChecks(c.w1.ID, true)
 

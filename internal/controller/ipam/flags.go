@@ -45,10 +45,7 @@ func (f *flags) idle(env controller.Env) (string, error) {
 }
 
 func (f *flags) services() ([]netip.Prefix, error) {
-	ranges, err := setting.List(setting.CIDR).Parse(f.serviceRanges)
-	if err == nil && (len(ranges) > 2 || len(ranges) == 2 && familyOf(ranges[0]) == familyOf(ranges[1])) {
-		err = errors.New("give one range, or one of each IP family")
-	}
+	ranges, err := setting.DualStack.Parse(f.serviceRanges)
 	if err != nil {
 		return nil, fmt.Errorf("--service-cluster-ip-range=%.200s: %w", f.serviceRanges, err)
 	}

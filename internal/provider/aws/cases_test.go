@@ -20,7 +20,7 @@ import (
 func TestW02NodeWithAShortNameInitialisesAndStays(t *testing.T) {
 	onAWS(t, func(_ *testing.T, b *bed) {
 		b.start()
-		machine := b.join(awssim.Instance{Launch: sim.Launch{Address: netip.MustParseAddr("172.20.2.3")}}, named("ip-172-20-2-3"), harness.NotReady)
+		machine := b.join(awssim.Instance{Launch: sim.Launch{Address: netip.MustParseAddr("172.20.2.3")}}, harness.Named("ip-172-20-2-3"), harness.NotReady)
 		b.Wait(time.Hour)
 		b.wantInitialised("ip-172-20-2-3", machine.ProviderID)
 	})

@@ -114,8 +114,6 @@ func (b *bed) join(instance awssim.Instance, edits ...func(*v1.Node)) sim.Machin
 	return machine
 }
 
-func named(name string) func(*v1.Node) { return func(node *v1.Node) { node.Name = name } }
-
 // edit changes a Service.
 type edit = func(*v1.Service)
 

@@ -31,7 +31,7 @@ func TestEveryFormOfNodeName(t *testing.T) {
 			for _, form := range []string{"ip-$IP.us-west-2.compute.internal", "ip-$IP", "ip-$IP.corp.example", "ip-$IP.ec2.internal", "$ID", "$ID.us-west-2.compute.internal", "$ID.corp.example"} {
 				for _, byResource := range []bool{false, true} {
 					machine := b.launch(awssim.Instance{ResourceName: byResource})
-					b.Register(machine, named(spell(form, machine)))
+					b.Register(machine, harness.Named(spell(form, machine)))
 					want[spell(form, machine)] = machine.ProviderID
 				}
 			}
@@ -82,7 +82,7 @@ func TestEveryFormOfProviderID(t *testing.T) {
 		b.start()
 		for i, form := range []string{"aws:///$ZONE/$ID", "aws://$ZONE/$ID", "aws:///$ID", "aws:////$ID", "aws:///$ZONE/$ID/", "$ID"} {
 			name, machine := fmt.Sprint("worker-", i), b.launch(awssim.Instance{})
-			b.Register(machine, named(name), harness.WithProviderID(spell(form, machine)))
+			b.Register(machine, harness.Named(name), harness.WithProviderID(spell(form, machine)))
 			b.Settle()
 			b.wantInitialised(name, spell(form, machine))
 

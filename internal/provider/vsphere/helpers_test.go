@@ -108,5 +108,3 @@ func wantDeleted(t *testing.T, c *harness.Cluster, name string) {
 func withUUID(id string) func(*v1.Node) {
 	return func(node *v1.Node) { node.Status.NodeInfo.SystemUUID = id }
 }
-
-func named(name string) func(*v1.Node) { return func(node *v1.Node) { node.Name = name } }
