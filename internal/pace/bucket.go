@@ -20,6 +20,8 @@ const (
 	// The first scouts of each flood go one at a time, so that an account with
 	// the published limits pays with one. A flood ends after floodLull.
 	scouts, floodLull = 3, time.Second
+	// placePatience is how long a call waits for such a place before it looks for a token again.
+	placePatience = time.Second
 	// memory is how long one refusal keeps us within the limit.
 	memory = 30 * time.Minute
 	// headroom leaves room for the two sides' clocks to disagree.
@@ -79,8 +81,12 @@ func (b *bucket) pause() time.Duration {
 	return time.Until(b.pausedUntil)
 }
 
-// overdraw waits for a place beyond the limit.
+func (b *bucket) empty() bool { return b.tokens.Tokens() < 1 }
+
+// overdraw waits up to placePatience for a place beyond the limit.
 func (b *bucket) overdraw(ctx context.Context) (release func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, placePatience)
+	defer cancel()
 	if err := b.overdraft.Acquire(ctx); err != nil {
 		return nil, err
 	}
@@ -118,13 +124,16 @@ type buckets []*bucket
 
 // admit waits until the call may go. finish must be told how it went.
 func (bs buckets) admit(ctx context.Context) (finish func(error), err error) {
-	if !slices.ContainsFunc(bs, (*bucket).enforced) {
-		if bs.takeTokens() {
+	for first := true; !slices.ContainsFunc(bs, (*bucket).enforced); first = false {
+		if (first || !slices.ContainsFunc(bs, (*bucket).empty)) && bs.takeTokens() {
 			return func(error) {}, ctx.Err()
 		}
 		release, err := bs[0].overdraw(ctx)
 		if err != nil {
-			return nil, err
+			if ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
+			continue // Slow calls hold the places, and the buckets refill meanwhile.
 		}
 		if !slices.ContainsFunc(bs, (*bucket).enforced) {
 			return func(err error) {

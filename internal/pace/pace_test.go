@@ -63,6 +63,24 @@ func TestARaisedLimitIsUsedUnlessTheOperatorSetOne(t *testing.T) {
 	})
 }
 
+func TestSlowCallsBeyondTheLimitHoldUpNoneWithinIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, begin := NewCaller("test", false), time.Now()
+		var calls sync.WaitGroup
+		for range 20 + 2*overdraft {
+			calls.Go(func() {
+				_ = c.Do(t.Context(), write, func(context.Context) error { time.Sleep(20 * time.Second); return nil })
+			})
+		}
+		synctest.Wait()
+		err := c.Do(t.Context(), write, func(context.Context) error { return nil })
+		if took := time.Since(begin); err != nil || took > 3*time.Second {
+			t.Errorf("it took %s, though the bucket had refilled: %v", took, err)
+		}
+		calls.Wait()
+	})
+}
+
 func TestOnlySafeCallsAreRepeated(t *testing.T) {
 	lost := errors.New("connection reset")
 	for name, tc := range map[string]struct {
