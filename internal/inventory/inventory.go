@@ -45,6 +45,8 @@ type Inventory struct {
 
 	nextRefresh, nextPoll time.Time
 	refreshFailures       int
+	// reread, if not nil, asks for a read of every instance, and is closed after it.
+	reread chan struct{}
 	// readingSince is zero between reads; failing is how the last one ended.
 	readingSince time.Time
 	failing      bool
@@ -74,6 +76,20 @@ func (inv *Inventory) Run(ctx context.Context, nodes *kube.Cache[*v1.Node]) {
 // Await returns once every Node has been looked up, or the look-up has failed.
 func (inv *Inventory) Await(ctx context.Context) error {
 	_, err := work.Receive(ctx, inv.ready)
+	return err
+}
+
+// Reread returns once every instance has been read afresh, or that has failed,
+// and subscribers have been told. Callers that wait together share one read.
+func (inv *Inventory) Reread(ctx context.Context) error {
+	inv.mu.Lock()
+	if inv.reread == nil {
+		inv.reread = make(chan struct{})
+	}
+	done := inv.reread
+	inv.mu.Unlock()
+	inv.queue.Add(passKey)
+	_, err := work.Receive(ctx, done)
 	return err
 }
 

@@ -35,7 +35,11 @@ func (inv *Inventory) pass(ctx context.Context, _ string) error {
 		return err
 	}
 	start := time.Now()
-	questions, full := inv.ask(start)
+	reread := inv.takeReread()
+	if reread != nil {
+		defer close(reread)
+	}
+	questions, full := inv.ask(start, reread != nil)
 	r := &reading{instances: inv.cloud.Instances, full: full}
 	r.answer(ctx, questions)
 	if ctx.Err() != nil {
@@ -57,9 +61,19 @@ func (inv *Inventory) pass(ctx context.Context, _ string) error {
 	return nil
 }
 
+func (inv *Inventory) takeReread() (reread chan struct{}) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	reread, inv.reread = inv.reread, nil
+	return reread
+}
+
 func (inv *Inventory) nextDue() time.Time {
 	inv.mu.RLock()
 	defer inv.mu.RUnlock()
+	if inv.reread != nil {
+		return time.Now()
+	}
 	next := inv.nextRefresh
 	for _, e := range inv.entries {
 		if !e.due.IsZero() && e.due.Before(next) {
@@ -79,11 +93,11 @@ func (e *entry) polled() bool {
 }
 
 // ask picks the Nodes to read now.
-func (inv *Inventory) ask(now time.Time) (questions []*question, full bool) {
+func (inv *Inventory) ask(now time.Time, all bool) (questions []*question, full bool) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	inv.readingSince = now
-	full = !inv.nextRefresh.After(now)
+	full = all || !inv.nextRefresh.After(now)
 	poll := !inv.nextPoll.After(now)
 	for _, e := range inv.entries {
 		// Taking retries a little early puts them in one batch.

@@ -129,7 +129,7 @@ func metric(t *testing.T, name string, values ...string) (sum float64) {
 				missing = slices.DeleteFunc(missing, func(value string) bool { return value == label.GetValue() })
 			}
 			if family.GetName() == name && len(missing) == 0 {
-				sum += series.GetCounter().GetValue() + series.GetGauge().GetValue()
+				sum += series.GetCounter().GetValue() + series.GetGauge().GetValue() + series.GetHistogram().GetSampleSum()
 			}
 		}
 	}

@@ -206,6 +206,25 @@ func TestRepairThatTakesSeveralTriesIsStillReported(t *testing.T) {
 	})
 }
 
+func TestNodeSyncLatencyCountsFromTheNodesOwnChange(t *testing.T) {
+	running(t, func(t *testing.T, c cluster, w1, w2 sim.Machine) {
+		const latency = "service_controller_nodesync_latency_seconds"
+		c.serve("web")
+		before := metric(t, latency)
+		w3 := c.Join("w3")
+		// Ahead of the wave, one Service finds the new Node and the other is woken.
+		c.Wait(10 * time.Millisecond)
+		c.CreateService(harness.Service("other", 80))
+		c.Wait(10 * time.Millisecond)
+		c.EditService("web", func(svc *v1.Service) { svc.Labels = map[string]string{"team": "a"} })
+		c.Settle()
+		c.wantBackends("web", w1, w2, w3)
+		if got := metric(t, latency) - before; got <= 0 || got > 1 {
+			t.Errorf("it records %v s", got)
+		}
+	})
+}
+
 func TestOrphansAreCountedAndLeft(t *testing.T) {
 	running(t, func(t *testing.T, c cluster, _, _ sim.Machine) {
 		c.serve("web")

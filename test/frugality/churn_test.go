@@ -2,6 +2,7 @@ package frugality
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,26 +49,46 @@ func TestAServiceBetweenWavesGetsTheNodesOfNow(t *testing.T) {
 
 // A Node stays Ready for most of a minute after its machine is destroyed.
 func TestADestroyedMachineHoldsUpNoOtherBackend(t *testing.T) {
-	for _, site := range slices.Concat(awsSites, gceSites, azureSites, privateSites) {
-		if _, balances := site.budgets(0, 0)[backend]; !balances {
-			continue
+	onBalancingSites(t, func(t *testing.T, trial *trial) {
+		// Machines take the three zones in turn, so the fourth shares the first's.
+		trial.arrange(3, 1)
+		fourth := trial.launch(1)
+		trial.Sim.Terminate(trial.machines[0].ID)
+		trial.machines = trial.machines[1:]
+		trial.expose(1)
+		trial.Wait(10 * time.Second)
+		trial.register(fourth)
+		trial.Wait(10 * time.Second)
+		if err := trial.converged(); err != nil {
+			t.Error(err)
 		}
-		t.Run(site.name, func(t *testing.T) {
-			harness.Run(t, func(t *testing.T) {
-				trial := newTrial(t, site, size{})
-				// Machines take the three zones in turn, so the fourth shares the first's.
-				trial.arrange(3, 1)
-				fourth := trial.launch(1)
-				trial.Sim.Terminate(trial.machines[0].ID)
-				trial.machines = trial.machines[1:]
-				trial.expose(1)
-				trial.Wait(10 * time.Second)
-				trial.register(fourth)
-				trial.Wait(10 * time.Second)
-				if err := trial.converged(); err != nil {
-					t.Error(err)
-				}
+	})
+}
+
+// The cloud drops such a machine from its balancers, and refuses to take it back.
+func TestADestroyedMachineIsNoDrift(t *testing.T) {
+	onBalancingSites(t, func(t *testing.T, trial *trial) {
+		trial.Config.Options.DriftPeriod = time.Minute
+		trial.arrange(3, 1)
+		trial.Sim.Terminate(trial.machines[0].ID)
+		trial.machines = trial.machines[1:]
+		trial.Drift()
+		service := trial.services[0]
+		if events := trial.Events(service); slices.ContainsFunc(events, func(e string) bool { return strings.Contains(e, "DriftRepaired") || strings.Contains(e, "Failed") }) {
+			t.Errorf("its Events are %q", events)
+		}
+		if ready := trial.Condition(service); ready.Reason != "Ready" {
+			t.Errorf("its condition is %v", ready)
+		}
+	})
+}
+
+func onBalancingSites(t *testing.T, test func(*testing.T, *trial)) {
+	for _, site := range slices.Concat(awsSites, gceSites, azureSites, privateSites) {
+		if _, balances := site.budgets(0, 0)[backend]; balances {
+			t.Run(site.name, func(t *testing.T) {
+				harness.Run(t, func(t *testing.T) { test(t, newTrial(t, site, size{})) })
 			})
-		})
+		}
 	}
 }

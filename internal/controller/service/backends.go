@@ -25,6 +25,9 @@ type roster struct {
 	// does when a VM is recreated. What was last seen is then no guide.
 	epoch   int
 	notices []plan.Notice
+	// outdatedAt is when the Nodes first differed from it. It is set before the
+	// next roster is published.
+	outdatedAt time.Time
 }
 
 // Absence returns why a Node is not a backend, or "" if it is one.

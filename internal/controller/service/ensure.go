@@ -50,12 +50,26 @@ func (j *job) ensure(ctx context.Context, m mode) error {
 		return j.refusal
 	}
 	err := j.converge(ctx, m)
+	if err != nil && m.patrol && j.repairs != nil && j.nodesWereStale(ctx) {
+		j.repairs = nil
+		err = j.converge(ctx, mode{quiet: true})
+	}
 	if errors.Is(err, cloud.ErrElsewhere) {
 		j.elsewhere = true
 		j.memory.notices = []plan.Notice{{Reason: "LoadBalancerElsewhere", Message: err.Error(), Normal: true}}
 		return j.update(ctx, removeConditions)
 	}
 	return err
+}
+
+// nodesWereStale reads the instances afresh. A Node stays Ready for a while after
+// its machine is destroyed, and a balancer that has dropped it has not drifted.
+func (j *job) nodesWereStale(ctx context.Context) bool {
+	used := j.nodes
+	if j.Inventory.Reread(ctx) == nil {
+		j.nodes = j.takeRoster()
+	}
+	return j.nodes != used
 }
 
 func (j *job) converge(ctx context.Context, m mode) error {
@@ -181,22 +195,22 @@ func (j *job) finish(ctx context.Context, p *cloud.Proposal, applier *plan.Appli
 // on a fresh reading.
 func (j *job) followNodes(ctx context.Context) {
 	ctx, start := pace.WithTab(ctx, &j.following), time.Now()
-	m := mode{quiet: true, nodes: true}
+	m, changedAt := mode{quiet: true, nodes: true}, j.memory.roster.outdatedAt
 	j.beginSync()
-	if j.follow != nil && j.memory.roster.epoch == j.nodes.epoch && j.followFromMemory(ctx) {
+	if j.follow != nil && j.memory.roster.epoch == j.nodes.epoch && j.followFromMemory(ctx, changedAt) {
 		j.endSync(ensure, m, nil)
 	} else {
 		j.attempt(ctx, m)
 	}
 	metrics.LoadBalancerSyncs.WithLabelValues().Inc()
 	metrics.UpdateHostsSeconds.WithLabelValues().Observe(time.Since(start).Seconds())
-	metrics.NodeSyncSeconds.WithLabelValues().Observe(time.Since(j.wave.Load().changedAt).Seconds())
+	metrics.NodeSyncSeconds.WithLabelValues().Observe(time.Since(changedAt).Seconds())
 	if j.failures > 0 {
 		metrics.NodeSyncErrors.WithLabelValues().Inc()
 	}
 }
 
-func (j *job) followFromMemory(ctx context.Context) (ok bool) {
+func (j *job) followFromMemory(ctx context.Context, changedAt time.Time) (ok bool) {
 	var applier plan.Applier
 	p, err := j.follow(ctx, j.nodes.Backends)
 	if err == nil && p != nil {
@@ -215,7 +229,7 @@ func (j *job) followFromMemory(ctx context.Context) (ok bool) {
 		j.memory.notices = append(slices.DeleteFunc(slices.Clone(j.memory.notices), older), notice)
 	}
 	if len(applier.Done) > 0 {
-		metrics.ConvergeSeconds.WithLabelValues(j.Name, "service").Observe(time.Since(j.wave.Load().changedAt).Seconds())
+		metrics.ConvergeSeconds.WithLabelValues(j.Name, "service").Observe(time.Since(changedAt).Seconds())
 		j.Events.Normal(j.svc, "UpdatedLoadBalancer", "Updated load balancer with new hosts: "+summary(applier.Done))
 	}
 	return true

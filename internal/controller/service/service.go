@@ -49,11 +49,10 @@ type balancer struct {
 	following pace.Tab
 
 	// enlisting is held to replace roster, and guards history.
-	enlisting   sync.Mutex
-	roster      atomic.Pointer[roster]
-	history     history
-	rosterStale atomic.Bool
-	// nodesChangedAt is when the first change that the last wave lacks was seen.
+	enlisting sync.Mutex
+	roster    atomic.Pointer[roster]
+	history   history
+	// nodesChangedAt is when the first change that roster lacks was seen, or nil.
 	nodesChangedAt atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
@@ -88,7 +87,7 @@ func run(ctx context.Context, env controller.Env) {
 	// Nothing is removed until every Node and every Service is known. These
 	// fail only when ctx ends, and the queues must still be run to stop them.
 	_ = env.Inventory.Await(ctx)
-	c.wave.Store(&wave{roster: c.takeRoster(), changedAt: time.Now()})
+	c.wave.Store(&wave{roster: c.takeRoster()})
 	env.Inventory.Subscribe(ctx, func(string) {
 		c.nodeChanged()
 		nodes.Add("nodes")

@@ -21,8 +21,7 @@ const (
 // wave is one waking of every Service, to follow the Nodes.
 type wave struct {
 	roster *roster
-	// changedAt is when the Nodes first differed from the wave before.
-	changedAt, at time.Time
+	at     time.Time
 }
 
 // rest is how long after the last wave the next should come. It grows as calls go out.
@@ -32,7 +31,6 @@ func (c *balancer) rest() time.Duration {
 
 func (c *balancer) nodeChanged() {
 	c.damper.Note()
-	c.rosterStale.Store(true)
 	c.nodesChangedAt.CompareAndSwap(nil, new(time.Now()))
 }
 
@@ -41,17 +39,15 @@ func (c *balancer) followNodes(ctx context.Context, _ string) error {
 	if err := work.Sleep(ctx, max(settle, time.Duration(len(c.roster.Load().Nodes))*settleEach)); err != nil {
 		return err
 	}
-	changedAt := c.nodesChangedAt.Swap(nil)
 	// With no Service there is no need to look: the first takes the roster for itself.
-	if changedAt == nil || len(c.keys()) == 0 || c.takeRoster() == c.wave.Load().roster {
+	if len(c.keys()) == 0 || c.takeRoster() == c.wave.Load().roster {
 		return nil
 	}
 	if err := c.damper.Wait(ctx); err != nil {
 		return err
 	}
 	c.following.Clear()
-	c.nodesChangedAt.Store(nil)
-	c.wave.Store(&wave{roster: c.takeRoster(), changedAt: *changedAt, at: time.Now()})
+	c.wave.Store(&wave{roster: c.takeRoster(), at: time.Now()})
 	for _, key := range c.keys() {
 		c.queue.Add(key)
 	}
@@ -63,8 +59,8 @@ func (c *balancer) followNodes(ctx context.Context, _ string) error {
 func (c *balancer) takeRoster() *roster {
 	c.enlisting.Lock()
 	defer c.enlisting.Unlock()
-	last := c.roster.Load()
-	if !c.rosterStale.Swap(false) && last != nil {
+	last, changedAt := c.roster.Load(), c.nodesChangedAt.Swap(nil)
+	if changedAt == nil && last != nil {
 		return last
 	}
 	next := enlist(c.Inventory.All(), c.Cloud.Nodes)
@@ -73,6 +69,7 @@ func (c *balancer) takeRoster() *roster {
 			return last
 		}
 		next.Version, next.epoch = last.Version+1, last.epoch
+		last.outdatedAt = *changedAt
 	}
 	if c.history.reborn(next) {
 		next.epoch++
