@@ -67,6 +67,20 @@ func TestSharedGroupKeepsItsRuleUntilTheLastServiceGoes(t *testing.T) {
 	}
 }
 
+func TestNewServiceMayNameAGroupMadeAMomentAgo(t *testing.T) {
+	onAWS(t, func(t *testing.T, b *bed) {
+		b.start()
+		b.serve("first")
+		b.EditService("first", set("connection-idle-timeout", "90")) // Reads the groups, and writes none.
+		b.Wait(time.Second)
+		b.serve("second", set("extra-security-groups", b.openGroup("fresh")))
+		b.wantReady("second")
+		if events := holding(b.Events("second"), "Warning"); len(events) > 0 {
+			t.Errorf("it was refused at first: %q", events)
+		}
+	})
+}
+
 func TestUsersOwnRuleForTheirGroupIsUsedAndKept(t *testing.T) {
 	onAWS(t, func(_ *testing.T, b *bed) {
 		group := b.openGroup("mine")

@@ -20,7 +20,7 @@ import (
 const denialAge = 15 * time.Minute
 
 // newServiceGroupsAge lets a stream of new Services share readings of the VPC's
-// groups, which grow with each. A new Service has nothing there for one to miss.
+// groups, which grow with each. One that names no group has nothing there to miss.
 const newServiceGroupsAge = 3 * time.Second
 
 // balancer is what both kinds of load balancer have.
@@ -96,7 +96,7 @@ func (b *balancers) observe(ctx context.Context, s *spec, req cloud.Request) (se
 		}
 	}
 	groupsAge := req.MaxAge
-	if req.New {
+	if req.New && len(s.groups)+len(s.extraGroups) == 0 {
 		groupsAge = max(groupsAge, newServiceGroupsAge)
 	}
 	if seen.groups, err = b.groups.Get(ctx, groupsAge); err != nil {
