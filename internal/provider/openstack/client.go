@@ -13,7 +13,6 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	sdk "github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
-	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/hawser/hawser/internal/cloud"
 	"github.com/hawser/hawser/internal/fault"
@@ -44,7 +43,7 @@ type client struct {
 	// turns holds a work.Semaphore for each balancer's ID.
 	turns sync.Map
 	// redone holds the redoKey of each part that was lately written because it was in ERROR.
-	redone *cache.Expiring
+	redone snapshot.Memo[string, bool]
 }
 
 // versionSuffix is in some catalogs' endpoints and not in others'.
@@ -70,7 +69,7 @@ func connect(ctx context.Context, env cloud.Env, cfg *config) (*client, error) {
 	}
 	c := &client{
 		config: cfg, nova: locate("", "compute"), neutron: locate("v2.0/", "network"), octavia: locate("v2.0/lbaas/", "load-balancer"),
-		cinder: locate("", "volumev3", "block-storage"), barbican: locate("v1/", "key-manager"), redone: cache.NewExpiring(),
+		cinder: locate("", "volumev3", "block-storage"), barbican: locate("v1/", "key-manager"),
 	}
 	if c.nova == nil || c.neutron == nil {
 		return nil, fault.Invalidf("the catalog has no %s compute and network endpoints in region %q; check region, os-endpoint-type and the project in %s",

@@ -46,7 +46,7 @@ func (c *client) findRelapses(svc *v1.Service, h *holding) (found relapses) {
 		if !e.failed() {
 			return
 		}
-		if _, lately := c.redone.Get(redoKey(svc, part)); lately {
+		if c.redone.Get(redoKey(svc, part)) {
 			*list = append(*list, part)
 		}
 	}
@@ -70,7 +70,7 @@ func (p *planner) redoing(write plan.Action[*client], parts ...string) plan.Acti
 			return err
 		}
 		for _, part := range parts {
-			c.redone.Set(redoKey(p.svc, part), nil, redoAfter)
+			c.redone.Put(redoKey(p.svc, part), true, redoAfter)
 		}
 		return nil
 	}
