@@ -134,7 +134,7 @@ func (a *annotations) balancerKeys() setting.Table {
 		{Name: "load-balancer-internal", Value: setting.Into(&a.internal, exactlyTrue), Default: "false", Exposure: true, Help: "Use the internal load balancer. Changing it changes the address."},
 		{Name: "load-balancer-internal-subnet", Value: asName(&a.subnet), Exposure: true, Help: "The subnet of an internal address; by default `subnetName`."},
 		{Name: "load-balancer-configurations", Value: setting.Into(&a.placements, setting.List(setting.Trimmed)), Help: "The entries of `multipleStandardLoadBalancerConfigurations` that it may use."},
-		{Name: modeAnnotation, Ignored: "a Standard load balancer serves every set of machines, and a Basic one only the primary set"},
+		{Name: modeAnnotation, Ignored: "a Standard load balancer serves every set of machines, and on a Basic one any set but the primary is refused"},
 		{Name: "load-balancer-tcp-idle-timeout", Value: setting.Into(&a.idleMinutes, setting.Int[int32](4, 100)), Default: "4", Help: "Minutes before an idle connection is closed."},
 		{Name: "load-balancer-disable-tcp-reset", Value: asSwitch(&a.noReset), Default: "false", Help: "Close it without a reset."},
 		{Name: "load-balancer-enable-high-availability-ports", Value: asSwitch(&a.allPorts), Default: "false", Help: "On the internal load balancer, one rule for every port and protocol. SCTP needs it."},
