@@ -26,6 +26,9 @@ const (
 	memory = 30 * time.Minute
 	// headroom leaves room for the two sides' clocks to disagree.
 	headroom = 0.97
+	// burstDelay is how much longer a burst may take to arrive than a lone call.
+	// The cloud's full bucket gains nothing in that time, while ours refills.
+	burstDelay = 250 * time.Millisecond
 )
 
 // Limit is a token bucket, shared by the calls that give the same Name.
@@ -173,5 +176,6 @@ func (bs buckets) throttled(pause time.Duration) {
 	if until := now.Add(pause); until.After(b.pausedUntil) {
 		b.pausedUntil = until
 	}
+	b.tokens.SetBurstAt(now, max(b.limit.Burst-int(b.limit.PerSecond*burstDelay.Seconds()), 1))
 	b.tokens.AllowN(now, max(int(b.tokens.TokensAt(now)), 0))
 }

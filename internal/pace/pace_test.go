@@ -50,6 +50,33 @@ func TestAnEnforcedLimitIsKeptAfterOneRefusal(t *testing.T) {
 	})
 }
 
+func TestABurstThatArrivesLateIsFollowedByNoRefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, bucket := NewCaller("test", false), rate.NewLimiter(4, 20)
+		var refusals atomic.Int32
+		for wave := range 5 {
+			var calls sync.WaitGroup
+			arrival := time.Now().Add(200 * time.Millisecond)
+			for range 30 {
+				calls.Go(func() {
+					_ = c.Do(t.Context(), write, func(context.Context) error {
+						if time.Sleep(time.Until(arrival)); bucket.Allow() {
+							return nil
+						}
+						refusals.Add(1)
+						return fault.Errorf(fault.Throttled, "rate exceeded")
+					})
+				})
+			}
+			calls.Wait()
+			if n := refusals.Swap(0); wave > 0 && n > 0 {
+				t.Errorf("wave %d had %d refusals", wave, n)
+			}
+			time.Sleep(30 * time.Second)
+		}
+	})
+}
+
 func TestARaisedLimitIsUsedUnlessTheOperatorSetOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		if took, _ := flood(t, write, rate.NewLimiter(rate.Inf, 0)); took > 10*time.Second {
