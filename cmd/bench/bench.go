@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -78,35 +77,39 @@ func (b *bench) entries(only *regexp.Regexp) (entries []entry) {
 // runAll fails if a run could not be made, or if Hawser did not finish one correctly.
 func (b *bench) runAll(ctx context.Context, only *regexp.Regexp, lanes int) (results, error) {
 	entries := b.entries(only)
-	all, errs := make(results, len(entries)), make([]error, len(entries))
-	for _, alone := range []bool{true, false} {
+	runs, errs := make([]results, len(entries)), make([]error, len(entries))
+	round := func(lanes int, wanted func(entry) bool) {
 		var group errgroup.Group
-		if group.SetLimit(lanes); alone {
-			group.SetLimit(1)
-		}
+		group.SetLimit(lanes)
 		for i, e := range entries {
-			if e.alone() == alone {
+			if wanted(e) && errs[i] == nil {
 				group.Go(func() error {
-					all[i], errs[i] = b.runRepeatedly(ctx, e)
+					var r result
+					r, errs[i] = b.runOne(ctx, e)
+					runs[i] = append(runs[i], r)
 					return nil
 				})
 			}
 		}
 		_ = group.Wait() // Each failure is in errs.
 	}
-	return slices.DeleteFunc(all, func(r result) bool { return r.elapsed == 0 }), errors.Join(errs...)
-}
-
-func (b *bench) runRepeatedly(ctx context.Context, e entry) (result, error) {
-	var runs results
-	for len(runs) == 0 || len(runs) < b.repeats && e.alone() && !e.limited {
-		r, err := b.runOne(ctx, e)
-		if err != nil {
-			return r, err
-		}
-		runs = append(runs, r)
+	// The contestants take turns, since a machine's speed drifts.
+	for n := range b.repeats {
+		round(1, func(e entry) bool { return e.alone() && (n == 0 || !e.limited) })
 	}
-	return runs.median(), nil
+	round(lanes, func(e entry) bool { return !e.alone() })
+
+	var all results
+	for i, rs := range runs {
+		r := rs.median()
+		if errs[i] != nil {
+			r = rs[len(rs)-1]
+		}
+		if r.elapsed > 0 {
+			all = append(all, r)
+		}
+	}
+	return all, errors.Join(errs...)
 }
 
 func (b *bench) runOne(ctx context.Context, e entry) (result, error) {

@@ -45,7 +45,7 @@ func run(ctx context.Context) error {
 	pflag.Parse()
 	size, known := sizes[*sizeName]
 	pattern, err := regexp.Compile(*only)
-	if !known || err != nil || *lanes < 1 || pflag.NArg() > 0 {
+	if !known || err != nil || *lanes < 1 || *repeats < 1 || pflag.NArg() > 0 {
 		return errors.Join(errors.New("bad arguments; see --help"), err)
 	}
 
