@@ -14,6 +14,9 @@ const (
 	latency = 50 * time.Millisecond
 	// quiet is how long the cloud must go uncalled for a controller to count as at rest.
 	quiet = 1500 * time.Millisecond
+	// refill lets the budget that set-up used come back. The simulator's limits
+	// start full, so a controller's own count of them must too.
+	refill = 10 * time.Second
 	// setUpPatience bounds what is not being measured.
 	setUpPatience = 10 * time.Minute
 )
@@ -134,6 +137,9 @@ func (t *trial) awaitQuiet(ctx context.Context) error {
 // calls until they stop. Its error is a failure to measure.
 func (t *trial) measure(ctx context.Context, act func() error) error {
 	gate := t.Cloud.Gate()
+	if t.limited && t.exposed > 0 && t.controller != nil {
+		_ = sleep(ctx, refill) // The end of ctx is noticed below.
+	}
 	before, err := usageOf(t.controller)
 	if err != nil {
 		return err
