@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	// listFrom is the batch size from which one list beats look-ups by ID.
+	// listFrom is the batch size from which one list beats look-ups by ID. For
+	// names, a Finder decides.
 	listFrom = 1000
 	// The poll slows by one period for each pollBatch Nodes that are not Ready,
 	// up to slowestPoll periods, so that a mass outage is not a mass of calls.
@@ -99,15 +100,19 @@ func (inv *Inventory) ask(now time.Time, all bool) (questions []*question, full 
 	inv.readingSince = now
 	full = all || !inv.nextRefresh.After(now)
 	poll := !inv.nextPoll.After(now)
+	byID := 0
 	for _, e := range inv.entries {
 		// Taking retries a little early puts them in one batch.
 		due := !e.due.IsZero() && !e.due.After(now.Add(e.slack()))
 		if e.tracked() && (full || due || poll && e.polled()) {
 			questions = append(questions, &question{node: e.Node, id: e.ID, changes: e.changes})
+			if e.ID != "" {
+				byID++
+			}
 		}
 	}
 	slices.SortFunc(questions, func(a, b *question) int { return cmp.Compare(a.node.Name, b.node.Name) })
-	return questions, full || len(questions) >= listFrom
+	return questions, full || byID >= listFrom
 }
 
 func (e *entry) slack() time.Duration {

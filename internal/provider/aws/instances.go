@@ -144,12 +144,14 @@ func (i *instances) search(ctx context.Context, s search) ([]*cloud.Instance, er
 	return slices.CompactFunc(found, func(a, b *cloud.Instance) bool { return a.ID == b.ID }), nil
 }
 
+// listIsCheaper also weighs decoding: a list must not be mostly of unwanted instances.
 func (i *instances) listIsCheaper(s search) bool {
+	wanted := len(s.ids) + len(s.addresses) + len(s.names)
 	calls := func(items, perCall int) int { return (items + perCall - 1) / perCall }
 	filtered := calls(len(s.ids), filterValues) + calls(len(s.addresses), filterValues) + calls(len(s.names), filterValues)
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return calls(max(i.listed, len(s.ids)+len(s.addresses)+len(s.names)), ec2Page) < filtered
+	return 2*wanted >= i.listed && calls(max(i.listed, wanted), ec2Page) < filtered
 }
 
 func (i *instances) read(ctx context.Context, by ec2types.Filter) ([]*cloud.Instance, error) {
