@@ -14,6 +14,9 @@ const (
 	latency = 50 * time.Millisecond
 	// quiet is how long the cloud must go uncalled for a controller to count as at rest.
 	quiet = 1500 * time.Millisecond
+	// restartQuiet is longer, as the pause ahead of the checks would pass for their
+	// end. It must be less than the time between two drift checks.
+	restartQuiet = 5 * time.Second
 	// refill lets the budget that set-up used come back. The simulator's limits
 	// start full, so a controller's own count of them must too.
 	refill = 10 * time.Second
@@ -87,7 +90,7 @@ func (t *trial) settle(ctx context.Context) error {
 	if err := errors.Join(t.await(ctx, t.started), t.await(ctx, t.done)); err != nil {
 		return fmt.Errorf("setting up: %w", err)
 	}
-	return t.awaitQuiet(ctx)
+	return t.awaitQuiet(ctx, quiet)
 }
 
 func (t *trial) started() error {
@@ -124,7 +127,7 @@ func (t *trial) lastCall() (at time.Time) {
 	return at
 }
 
-func (t *trial) awaitQuiet(ctx context.Context) error {
+func (t *trial) awaitQuiet(ctx context.Context, quiet time.Duration) error {
 	for wait := quiet; wait > 0; wait = quiet - time.Since(t.lastCall()) {
 		if sleep(ctx, wait) != nil {
 			return errors.New("it is still calling the cloud")
@@ -158,11 +161,11 @@ func (t *trial) measure(ctx context.Context, act func() error) error {
 	r.unfinished = t.await(bounded, t.done)
 	r.elapsed = time.Since(t.began)
 	if r.unfinished == nil && t.untilQuiet {
-		r.unfinished = errors.Join(t.await(bounded, t.started), t.awaitQuiet(bounded))
+		r.unfinished = errors.Join(t.await(bounded, t.started), t.awaitQuiet(bounded, min(restartQuiet, t.size.cutoff/5)))
 		r.elapsed = t.lastCall().Sub(t.began)
 	} else if r.unfinished == nil && !t.onlyTime {
 		// Calls that go on past the cut-off are left uncounted, in the contestant's favour.
-		_ = t.awaitQuiet(bounded)
+		_ = t.awaitQuiet(bounded, quiet)
 		r.unfinished = t.done()
 	}
 
