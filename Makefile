@@ -67,7 +67,7 @@ fuzz: ## Run each fuzz test on mutations of its seeds; FUZZTIME= sets how many
 	done
 
 .PHONY: bench
-bench: controlplane ## Measure Hawser beside upstream; SIZE=full takes over an hour
+bench: controlplane ## Measure Hawser beside upstream; SIZE=full takes hours
 	go run ./cmd/bench --size=$(SIZE)
 	HAWSER_BENCH=$(SIZE) go test -v -count=1 -timeout 60m ./test/frugality
 
