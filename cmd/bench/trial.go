@@ -141,7 +141,7 @@ func (t *trial) awaitQuiet(ctx context.Context, quiet time.Duration) error {
 func (t *trial) measure(ctx context.Context, act func() error) error {
 	gate := t.Cloud.Gate()
 	if t.limited && t.exposed > 0 && t.controller != nil {
-		_ = sleep(ctx, refill) // The end of ctx is noticed below.
+		_ = sleep(ctx, min(refill, t.size.cutoff/5)) // The end of ctx is noticed below.
 	}
 	before, err := usageOf(t.controller)
 	if err != nil {
